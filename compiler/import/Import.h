@@ -1,0 +1,41 @@
+// From a file that PyTorch saved to a module of the hpc dialect. This header
+// keeps LibTorch out of the rest of the compiler.
+#pragma once
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace hpc {
+
+/// The values of the model's weights, which stay in its file until asked for.
+class WeightStore {
+public:
+  virtual ~WeightStore() = default;
+  /// False for a tensor on the meta device. `name` is an hpc.weight's first.
+  [[nodiscard]] virtual bool hasValues(const std::string &name) const = 0;
+  /// Hands `sink` the whole tensor, row-major, a few megabytes at a time.
+  virtual void
+  read(const std::string &name,
+       const std::function<void(std::span<const std::byte>)> &sink) const = 0;
+};
+
+struct ImportedModel {
+  /// One function for each example: @forward, @forward_1, ...
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  /// Null for a model given as MLIR.
+  std::unique_ptr<WeightStore> weights;
+};
+
+/// Reads a torch.export archive, a TorchScript file or MLIR, told apart by
+/// content. `examples` are the paths given to --example. Throws hpc::Error.
+ImportedModel importModel(mlir::MLIRContext &context, const std::string &path,
+                          const std::vector<std::string> &examples);
+
+} // namespace hpc

@@ -1,0 +1,86 @@
+#ifndef HPC_BASE_TD
+#define HPC_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Hpc_Dialect : Dialect {
+  let name = "hpc";
+  let cppNamespace = "::hpc";
+  let summary = "Tensor programs, and how they lie on a mesh of ranks";
+  let description = [{
+    Values are immutable tensors of static shape. A program is one `func.func`
+    for each set of input shapes; `hpc.name` names its arguments and results.
+
+    Until `hpc-partition`, a program has single-device meaning and whole
+    shapes, and a `#hpc.sharding` in a tensor type says where the value lies.
+    After it, shapes are one rank's and collectives are explicit.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
+}
+
+class Hpc_Enum<string name, list<string> cases>
+    : I32EnumAttr<name, name, !foreach(i, !range(cases), I32EnumAttrCase<
+          !toupper(!substr(cases[i], 0, 1)) # !substr(cases[i], 1), i,
+          cases[i]>)> {
+  let cppNamespace = "::hpc";
+}
+
+def Hpc_UnaryKind : Hpc_Enum<"UnaryKind", [
+  "neg", "abs", "not", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt",
+  "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid"]>;
+def Hpc_BinaryKind : Hpc_Enum<"BinaryKind", [
+  "add", "sub", "mul", "div", "rem", "pow", "max", "min", "and", "or", "xor"]>;
+def Hpc_Predicate : Hpc_Enum<"Predicate", ["eq", "ne", "lt", "le", "gt", "ge"]>;
+def Hpc_Reduction : Hpc_Enum<"Reduction", ["sum", "max", "min"]>;
+def Hpc_Role : Hpc_Enum<"Role", ["parameter", "buffer"]>;
+
+def Hpc_Element : AnyTypeOf<[F32, BF16, F16, F64, I64, I32, I16, I8, UI8, I1]>;
+def Hpc_Tensor : StaticShapeTensorOf<[Hpc_Element]>;
+def Hpc_BoolTensor : StaticShapeTensorOf<[I1]>;
+def Hpc_IndexTensor : StaticShapeTensorOf<[I64, I32]>;
+def Hpc_FloatTensor : StaticShapeTensorOf<[F32, BF16]>;
+
+def Hpc_MeshAttr : AttrDef<Hpc_Dialect, "Mesh"> {
+  let mnemonic = "mesh";
+  let summary = "The ranks, as a grid with named axes";
+  let description = [{
+    The module's `hpc.mesh`, such as `#hpc.mesh<["dp", "tp"], [2, 4]>`.
+    Shardings and collectives name an axis by its position.
+  }];
+  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$names,
+                        ArrayRefParameter<"int64_t">:$sizes);
+  let assemblyFormat = "`<` `[` $names `]` `,` `[` $sizes `]` `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// The number of ranks that `axes` span.
+    int64_t sizeOf(::llvm::ArrayRef<int64_t> axes) const;
+  }];
+}
+
+def Hpc_ShardingAttr : AttrDef<Hpc_Dialect, "Sharding"> {
+  let mnemonic = "sharding";
+  let summary = "Where a value lies on the mesh";
+  let description = [{
+    For each dimension, the mesh axes that split it, major first; then the
+    axes over which the ranks hold partial results. Over every other axis the
+    value is replicated, and so is a tensor type with no sharding.
+
+    ```mlir
+    #hpc.sharding<[[0], [], [1]]>       // dimension 0 on axis 0, 2 on axis 1
+    #hpc.sharding<[[], []], sum [0]>    // still to be summed over axis 0
+    ```
+
+    A dimension that its axes do not divide is padded at the end.
+  }];
+  let parameters = (ins ArrayRefParameter<"::mlir::DenseI64ArrayAttr">:$dims,
+                        ArrayRefParameter<"int64_t">:$partial,
+                        "::hpc::Reduction":$reduction);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+#endif

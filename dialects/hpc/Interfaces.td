@@ -1,0 +1,52 @@
+#ifndef HPC_INTERFACES_TD
+#define HPC_INTERFACES_TD
+
+include "mlir/IR/OpBase.td"
+
+class Hpc_Interface<string name> : OpInterface<name> {
+  let cppNamespace = "::hpc";
+}
+
+def Shardable : Hpc_Interface<"Shardable"> {
+  let description = "An op that can run on shards. Any other runs replicated.";
+  let methods = [
+    InterfaceMethod<"How the dimensions of operands and result correspond.",
+      "::hpc::ShardingRule", "getShardingRule">,
+    InterfaceMethod<[{
+        Adapts the op to its shard, if new shapes are not enough. `start`
+        builds the scalar at which this rank's share of a factor begins, or
+        returns null if the factor is whole.
+      }], "void", "localize",
+      (ins "::mlir::OpBuilder &":$builder,
+           "::llvm::function_ref<::mlir::Value(int)>":$start), "", "">,
+  ];
+}
+
+def Decomposable : Hpc_Interface<"Decomposable"> {
+  let description = "An op that is short for simpler ones.";
+  let methods = [
+    InterfaceMethod<"Builds those ops.", "::mlir::Value", "decompose",
+      (ins "::hpc::TensorBuilder &":$builder)>,
+  ];
+}
+
+def Fusible : Hpc_Interface<"Fusible"> {
+  let description = "An op that generated code can compute element by element.";
+  let methods = [
+    InterfaceMethod<"Builds the code for the result's elements at `indices`.",
+      "::mlir::Value", "emitElements",
+      (ins "::hpc::ElementEmitter &":$emitter,
+           "::llvm::ArrayRef<::hpc::Index>":$indices)>,
+  ];
+}
+
+def ViewLike : Hpc_Interface<"ViewLike"> {
+  let description = "An op that may be another way to address its operand.";
+  let methods = [
+    InterfaceMethod<"The result's layout, given the operand's, if it has one.",
+      "::std::optional<::hpc::Strided>", "getLayout",
+      (ins "const ::hpc::Strided &":$source)>,
+  ];
+}
+
+#endif

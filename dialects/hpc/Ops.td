@@ -1,0 +1,337 @@
+#ifndef HPC_OPS_TD
+#define HPC_OPS_TD
+
+include "dialects/hpc/Base.td"
+include "dialects/hpc/Interfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Hpc_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Hpc_Dialect, mnemonic, !listconcat(traits, [Pure])> {
+  let results = (outs Hpc_Tensor:$result);
+  let hasVerifier = 1;
+}
+
+defvar Signature = " attr-dict `:` functional-type(operands, results)";
+defvar Shards = DeclareOpInterfaceMethods<Shardable>;
+defvar Fuses = DeclareOpInterfaceMethods<Fusible>;
+defvar Views = DeclareOpInterfaceMethods<ViewLike>;
+defvar Decomposes = DeclareOpInterfaceMethods<Decomposable>;
+
+// An op whose result's type follows from its operands. The inferred type has
+// no sharding, so shardings do not count when types are compared.
+class Hpc_InferredOp<string mnemonic, list<Trait> traits = []>
+    : Hpc_Op<mnemonic, !listconcat(traits, [InferTypeOpAdaptor])> {
+  let hasVerifier = 0;
+  let extraClassDeclaration = [{
+    static bool isCompatibleReturnTypes(::mlir::TypeRange a,
+                                        ::mlir::TypeRange b) {
+      return ::hpc::equalButForSharding(a.front(), b.front());
+    }
+  }];
+}
+
+class Hpc_ElementwiseOp<string mnemonic>
+    : Hpc_InferredOp<mnemonic, [Shards, Fuses, NativeOpTrait<"Pointwise">]>;
+
+//===----------------------------------------------------------------------===//
+// Sources
+//===----------------------------------------------------------------------===//
+
+def WeightOp : Hpc_Op<"weight", [Shards]> {
+  let summary = "A parameter or buffer, by name";
+  let description = [{
+    The values stay outside the IR. `names` are all the names of the one
+    tensor, in `named_parameters()` order, and `shape` is its whole shape.
+    With `offsets` and `sizes` the op stands for that window of it. After
+    partitioning, `sharding` says which part of the window a rank holds.
+  }];
+  let arguments = (ins Hpc_Role:$role, StrArrayAttr:$names,
+                       DenseI64ArrayAttr:$shape, UnitAttr:$frozen,
+                       OptionalAttr<DenseI64ArrayAttr>:$offsets,
+                       OptionalAttr<DenseI64ArrayAttr>:$sizes,
+                       OptionalAttr<Hpc_ShardingAttr>:$sharding);
+  let assemblyFormat = "$role $names $shape attr-dict `:` type($result)";
+  let builders = [
+    OpBuilder<(ins "::mlir::RankedTensorType":$type, "::hpc::Role":$role,
+                   "::mlir::ArrayAttr":$names, "bool":$frozen), [{
+      build($_builder, $_state, type, role, names, type.getShape(), frozen,
+            nullptr, nullptr, nullptr);
+    }]>];
+  let extraClassDeclaration = [{
+    ::llvm::StringRef getFirstName();
+    ::llvm::SmallVector<int64_t> getWindowOffsets();
+    ::llvm::ArrayRef<int64_t> getWindowSizes();
+  }];
+}
+
+def ConstantOp : Hpc_Op<"constant", [ConstantLike, Fuses,
+                                     AllTypesMatch<["value", "result"]>]> {
+  let summary = "Values known at compile time";
+  let arguments = (ins ElementsAttr:$value);
+  let assemblyFormat = "attr-dict $value";
+  let hasFolder = 1;
+}
+
+def IotaOp : Hpc_Op<"iota", [Fuses]> {
+  let summary = "The vector 0, 1, 2, ...";
+  let results = (outs Hpc_IndexTensor:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+//===----------------------------------------------------------------------===//
+// Element-wise ops. Operands have one shape: nothing broadcasts by itself.
+//===----------------------------------------------------------------------===//
+
+def UnaryOp : Hpc_ElementwiseOp<"unary"> {
+  let summary = "A function of one element";
+  let description = [{
+    `neg` and `abs` take any number, `not` takes integers (bitwise) and
+    booleans, and the rest take floats. `round` rounds halves to even.
+  }];
+  let arguments = (ins Hpc_UnaryKind:$kind, Hpc_Tensor:$input);
+  let assemblyFormat = "$kind $input" # Signature;
+}
+
+def BinaryOp : Hpc_ElementwiseOp<"binary"> {
+  let summary = "A function of two elements of one type";
+  let description = [{
+    `and`, `or` and `xor` take integers and booleans, `pow` takes floats, and
+    the rest take any number. Integer `div` truncates and `rem` has the sign of
+    `lhs`, as in C; dividing by integer zero gives zero. `max` and `min` pass
+    NaN on.
+  }];
+  let arguments = (ins Hpc_BinaryKind:$kind, Hpc_Tensor:$lhs, Hpc_Tensor:$rhs);
+  let assemblyFormat = "$kind $lhs `,` $rhs" # Signature;
+  let hasFolder = 1;
+}
+
+def CompareOp : Hpc_ElementwiseOp<"compare"> {
+  let summary = "Compares elements of one type";
+  let arguments = (ins Hpc_Predicate:$predicate, Hpc_Tensor:$lhs,
+                       Hpc_Tensor:$rhs);
+  let assemblyFormat = "$predicate $lhs `,` $rhs" # Signature;
+}
+
+def SelectOp : Hpc_ElementwiseOp<"select"> {
+  let summary = "Chooses between elements";
+  let arguments = (ins Hpc_BoolTensor:$condition, Hpc_Tensor:$on_true,
+                       Hpc_Tensor:$on_false);
+  let assemblyFormat = "operands" # Signature;
+}
+
+def CastOp : Hpc_Op<"cast", [Shards, Fuses, NativeOpTrait<"Pointwise">]> {
+  let summary = "Converts elements as `Tensor.to` does";
+  let arguments = (ins Hpc_Tensor:$input);
+  let assemblyFormat = "$input" # Signature;
+  let hasFolder = 1;
+}
+
+def CheckRangeOp : Hpc_InferredOp<"check_range", [Shards]> {
+  let summary = "Returns its indices, or ends the step if one is out of range";
+  let description = "Each must lie in [lower, upper) or equal `ignored`.";
+  let arguments = (ins Hpc_IndexTensor:$input, I64Attr:$lower, I64Attr:$upper,
+                       OptionalAttr<I64Attr>:$ignored);
+  let assemblyFormat = "$input `in` $lower `to` $upper" # Signature;
+}
+
+//===----------------------------------------------------------------------===//
+// Ops that move elements
+//===----------------------------------------------------------------------===//
+
+def ReshapeOp : Hpc_Op<"reshape", [Shards, Fuses, Views]> {
+  let summary = "The same elements, in row-major order, in another shape";
+  let arguments = (ins Hpc_Tensor:$input);
+  let assemblyFormat = "$input" # Signature;
+  let hasFolder = 1;
+}
+
+def TransposeOp : Hpc_InferredOp<"transpose", [Shards, Fuses, Views]> {
+  let summary = "Result dimension i is input dimension `permutation[i]`";
+  let arguments = (ins Hpc_Tensor:$input, DenseI64ArrayAttr:$permutation);
+  let assemblyFormat = "$input $permutation" # Signature;
+  let hasFolder = 1;
+}
+
+def BroadcastOp : Hpc_Op<"broadcast", [Shards, Fuses, Views]> {
+  let summary = "Repeats its input along new dimensions and those of size 1";
+  let description = [{
+    Input dimension i becomes result dimension `dims[i]`; `dims` increases.
+  }];
+  let arguments = (ins Hpc_Tensor:$input, DenseI64ArrayAttr:$dims);
+  let assemblyFormat = "$input $dims" # Signature;
+  let hasFolder = 1;
+}
+
+def SliceOp : Hpc_InferredOp<"slice", [Shards, Fuses, Views]> {
+  let summary = "`size` entries of one dimension, `step` apart, from `start`";
+  let arguments = (ins Hpc_Tensor:$input, I64Attr:$dim, I64Attr:$start,
+                       I64Attr:$size, DefaultValuedAttr<I64Attr, "1">:$step);
+  let assemblyFormat =
+      "$input `dim` $dim `start` $start `size` $size" # Signature;
+  let hasFolder = 1;
+}
+
+def ConcatOp : Hpc_InferredOp<"concat", [Shards, Fuses]> {
+  let summary = "Joins tensors along a dimension";
+  let arguments = (ins Variadic<Hpc_Tensor>:$inputs, I64Attr:$dim);
+  let assemblyFormat = "$inputs `dim` $dim" # Signature;
+  let hasFolder = 1;
+}
+
+def GatherOp : Hpc_InferredOp<"gather",
+    [DeclareOpInterfaceMethods<Shardable, ["localize"]>, Fuses]> {
+  let summary = "Looks up rows: [V, rest...], [ids...] -> [ids..., rest...]";
+  let description = [{
+    An id outside [0, V) gives zeros. So the lookups in the shards of a table
+    add up to the lookup in the whole, and `hpc.check_range` guards user input.
+  }];
+  let arguments = (ins Hpc_Tensor:$table, Hpc_IndexTensor:$ids);
+  let assemblyFormat = "operands" # Signature;
+}
+
+//===----------------------------------------------------------------------===//
+// Ops that reduce
+//===----------------------------------------------------------------------===//
+
+def ReduceOp : Hpc_InferredOp<"reduce", [Shards]> {
+  let summary = "Reduces the increasing `dims` away";
+  let description = "It takes no booleans, and adds 16-bit floats in f32.";
+  let arguments = (ins Hpc_Reduction:$kind, Hpc_Tensor:$input,
+                       DenseI64ArrayAttr:$dims);
+  let assemblyFormat = "$kind $input $dims" # Signature;
+}
+
+def MatmulOp : Hpc_InferredOp<"matmul", [Shards]> {
+  let summary = "[..., M, K] x [..., K, N] -> [..., M, N]";
+  let description = [{
+    `rhs` has the leading dimensions of `lhs`, or none.
+  }];
+  let arguments = (ins Hpc_FloatTensor:$lhs, Hpc_FloatTensor:$rhs);
+  let assemblyFormat = "operands" # Signature;
+}
+
+def AttentionOp : Hpc_InferredOp<"attention", [Shards]> {
+  let summary = "softmax(scale * q k^T + mask) v, with grouped heads";
+  let description = [{
+    `query` is [B, Sq, H, D], `key` [B, Sk, Hkv, D], `value` [B, Sk, Hkv, Dv]
+    and the result [B, Sq, H, Dv]: the layout that projections make and take.
+    Head h reads key-value head h / (H / Hkv).
+
+    `mask` is [B, H, Sq, Sk], where any size may be 1. A boolean mask is true
+    where a query attends; a float mask is added. With `causal`, query i sees
+    only the keys j <= i. A row that attends to nothing gives zeros.
+  }];
+  let arguments = (ins Hpc_FloatTensor:$query, Hpc_FloatTensor:$key,
+                       Hpc_FloatTensor:$value,
+                       Optional<StaticShapeTensorOf<[I1, F32, BF16]>>:$mask,
+                       F32Attr:$scale, UnitAttr:$causal);
+  let assemblyFormat = "operands" # Signature;
+}
+
+def SoftmaxOp : Hpc_InferredOp<"softmax", [Decomposes]> {
+  let summary = "Softmax along a dimension, computed in f32";
+  let arguments = (ins Hpc_FloatTensor:$input, I64Attr:$dim);
+  let assemblyFormat = "$input `dim` $dim" # Signature;
+}
+
+def CrossEntropyOp : Hpc_InferredOp<"cross_entropy", [Decomposes]> {
+  let summary = "The f32 loss of each row: [rows..., V], [rows...] -> [rows...]";
+  let description = [{
+    A row whose label is `ignored` has loss zero. Any other label outside
+    [0, V) ends the step.
+  }];
+  let arguments = (ins Hpc_FloatTensor:$logits, Hpc_IndexTensor:$labels,
+                       I64Attr:$ignored);
+  let assemblyFormat = "operands" # Signature;
+}
+
+def AtenOp : Hpc_Op<"aten"> {
+  let summary = "An op with no native kernel, which LibTorch runs";
+  let description = [{
+    `arguments` is the JSON that the LibTorch plug-in reads; it refers to the
+    operands by position.
+  }];
+  let arguments = (ins StrAttr:$op_name, Variadic<Hpc_Tensor>:$inputs,
+                       StrAttr:$arguments);
+  let results = (outs Variadic<Hpc_Tensor>:$outputs);
+  let assemblyFormat = "$op_name `(` $inputs `)`" # Signature;
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Placement
+//===----------------------------------------------------------------------===//
+
+def ConstrainOp : Hpc_InferredOp<"constrain"> {
+  let summary = "Asks for a placement on some mesh axes";
+  let description = [{
+    On `axes` the result lies as `sharding` says; the other axes stay open.
+  }];
+  let arguments = (ins Hpc_Tensor:$input, Hpc_ShardingAttr:$sharding,
+                       DenseI64ArrayAttr:$axes);
+  let assemblyFormat = "$input $sharding `on` $axes" # Signature;
+}
+
+def ReshardOp : Hpc_Op<"reshard"> {
+  let summary = "The same value in another placement";
+  let arguments = (ins Hpc_Tensor:$input);
+  let assemblyFormat = "$input" # Signature;
+}
+
+// A step of a reshard, among the ranks that differ only along `axes`.
+class Hpc_GroupOp<string mnemonic, list<Trait> traits = []>
+    : Hpc_Op<mnemonic, traits> {
+  dag group = (ins Hpc_Tensor:$input, DenseI64ArrayAttr:$axes);
+}
+
+def AllGatherOp : Hpc_GroupOp<"all_gather"> {
+  let summary = "Joins the ranks' tensors along a dimension";
+  let arguments = !con(group, (ins I64Attr:$dim));
+  let assemblyFormat = "$input `over` $axes `dim` $dim" # Signature;
+}
+
+def ReduceScatterOp : Hpc_GroupOp<"reduce_scatter"> {
+  let summary = "Reduces the ranks' tensors, and leaves each rank its slice";
+  let arguments = !con(group, (ins I64Attr:$dim, Hpc_Reduction:$kind));
+  let assemblyFormat = "$kind $input `over` $axes `dim` $dim" # Signature;
+}
+
+def AllReduceOp : Hpc_GroupOp<"all_reduce"> {
+  let summary = "Reduces the ranks' tensors";
+  let arguments = !con(group, (ins Hpc_Reduction:$kind));
+  let assemblyFormat = "$kind $input `over` $axes" # Signature;
+}
+
+def LocalSliceOp : Hpc_GroupOp<"local_slice", [Fuses]> {
+  let summary = "Keeps this rank's slice of a dimension, with no communication";
+  let arguments = !con(group, (ins I64Attr:$dim));
+  let assemblyFormat = "$input `over` $axes `dim` $dim" # Signature;
+}
+
+//===----------------------------------------------------------------------===//
+// Fusion
+//===----------------------------------------------------------------------===//
+
+def FusedOp : Hpc_Op<"fused", [IsolatedFromAbove, SingleBlock]> {
+  let summary = "Ops that become one generated kernel";
+  let description = [{
+    The kernel cuts each result into `rows` equal, contiguous rows. For a row
+    it computes the results in order, so a later one reads an earlier one from
+    the cache. Values that are not results are never stored.
+  }];
+  let arguments = (ins Variadic<Hpc_Tensor>:$inputs, I64Attr:$rows);
+  let results = (outs Variadic<Hpc_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inputs `)` `rows` $rows" # Signature # " $region";
+}
+
+def YieldOp : Hpc_Op<"yield", [Terminator, HasParent<"FusedOp">]> {
+  let summary = "The results of an `hpc.fused`";
+  let arguments = (ins Variadic<Hpc_Tensor>:$values);
+  let results = (outs);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 0;
+}
+
+#endif

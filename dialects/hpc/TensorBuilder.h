@@ -1,0 +1,49 @@
+#pragma once
+
+#include "dialects/hpc/Ops.h"
+
+#include "mlir/IR/ImplicitLocOpBuilder.h"
+
+namespace hpc {
+
+/// Builds hpc ops in one line each, and folds those that do nothing.
+class TensorBuilder : public mlir::ImplicitLocOpBuilder {
+public:
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  /// Inserts before `op`, at its location.
+  explicit TensorBuilder(Operation *op)
+      : ImplicitLocOpBuilder(op->getLoc(), op) {}
+
+  /// A tensor filled with `value`, converted to `element`.
+  Value full(ArrayRef<int64_t> shape, Type element, double value);
+  Value fullLike(Value like, double value);
+  /// A tensor like `like`, filled with what `kind` leaves unchanged.
+  Value identityLike(Value like, Reduction kind);
+  /// An i64 tensor whose elements are their index along `dim`.
+  Value iota(ArrayRef<int64_t> shape, int64_t dim);
+
+  Value unary(UnaryKind kind, Value input);
+  Value binary(BinaryKind kind, Value lhs, Value rhs);
+  Value compare(Predicate predicate, Value lhs, Value rhs);
+  Value select(Value condition, Value onTrue, Value onFalse);
+  Value cast(Value input, Type element);
+
+  Value reshape(Value input, ArrayRef<int64_t> shape);
+  Value transpose(Value input, ArrayRef<int64_t> permutation);
+  Value swapDims(Value input, int64_t first, int64_t second);
+  Value broadcast(Value input, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
+  /// Broadcasts as NumPy does, with the last dimensions aligned.
+  Value broadcastTo(Value input, ArrayRef<int64_t> shape);
+  Value slice(Value input, int64_t dim, int64_t start, int64_t size,
+              int64_t step = 1);
+  Value concat(mlir::ValueRange inputs, int64_t dim);
+  /// Appends zeros along `dim`, up to `size`.
+  Value padTo(Value input, int64_t dim, int64_t size);
+
+  Value reduce(Reduction kind, Value input, ArrayRef<int64_t> dims);
+  /// Reduces, and broadcasts the result back to the shape of `input`.
+  Value reduceAndBroadcast(Reduction kind, Value input, ArrayRef<int64_t> dims);
+  Value matmul(Value lhs, Value rhs);
+};
+
+} // namespace hpc

@@ -1,0 +1,89 @@
+// What the executor needs from a device. All shapes and addresses are known at
+// load, so a kernel is prepared once and then run with no arguments.
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace hpc {
+
+struct TensorView {
+  void *data = nullptr;
+  fb::DType dtype = fb::DType::F32;
+  std::vector<int64_t> shape;
+  /// In elements.
+  std::vector<int64_t> strides;
+};
+
+/// One call of a step, bound to its operands. Running it allocates nothing.
+class Kernel {
+public:
+  virtual ~Kernel() = default;
+  virtual void run() = 0;
+};
+
+/// The right side of matmuls, in the layout that the device likes best.
+class PackedWeight {
+public:
+  virtual ~PackedWeight() = default;
+  [[nodiscard]] virtual size_t bytes() const = 0;
+};
+
+/// Copies a block of a row-major matrix, contiguously, to `out`.
+using BlockReader = std::function<void(
+    int64_t row, int64_t rows, int64_t column, int64_t columns, void *out)>;
+
+/// A [K, N] matrix that is not in memory yet.
+struct MatrixSource {
+  fb::DType dtype = fb::DType::F32;
+  int64_t k = 0;
+  int64_t n = 0;
+  /// Whether `read` sees it as [N, K], the layout of torch.nn.Linear.
+  bool transposed = false;
+  BlockReader read;
+};
+
+/// Operands follow the contracts in Artifact.fbs. Kernels and packed weights
+/// must not outlive their device, and kernels run one at a time.
+class Device {
+public:
+  virtual ~Device() = default;
+
+  /// Loads the artifact's generated code.
+  virtual void loadCode(std::span<const std::byte> code) = 0;
+
+  /// Reads `source` a few megabytes at a time, so that it is never held twice.
+  /// `rows` is the typical M of its matmuls; any other M works too.
+  virtual std::unique_ptr<PackedWeight> pack(const MatrixSource &source,
+                                             int64_t rows) = 0;
+
+  virtual std::unique_ptr<Kernel>
+  prepareGenerated(const std::string &symbol, int64_t rows,
+                   std::span<const TensorView> operands,
+                   std::span<const int64_t> coordinates) = 0;
+  virtual std::unique_ptr<Kernel> prepareMatmul(const TensorView &lhs,
+                                                const TensorView &rhs,
+                                                const TensorView &out) = 0;
+  virtual std::unique_ptr<Kernel> prepareMatmul(const TensorView &lhs,
+                                                const PackedWeight &rhs,
+                                                const TensorView &out) = 0;
+  /// `inputs` are q, k, v and perhaps a mask.
+  virtual std::unique_ptr<Kernel>
+  prepareAttention(std::span<const TensorView> inputs, const TensorView &out,
+                   float scale, bool causal) = 0;
+
+  /// Fills the kernels' own scratch memory with NaN, to expose stale reads.
+  virtual void poisonScratch() = 0;
+};
+
+/// Starts threads, so call it after any fork.
+std::unique_ptr<Device> createCpuDevice(int threads);
+
+} // namespace hpc
