@@ -1,0 +1,1 @@
+"""Python companion of the hpc compiler and runtime."""

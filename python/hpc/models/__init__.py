@@ -1,0 +1,1 @@
+"""Models in plain PyTorch, for examples, benchmarks and tests."""
