@@ -1,0 +1,33 @@
+#include "runtime/artifact/Container.h"
+
+#include <xxhash.h>
+
+#include <new>
+
+namespace hpc {
+
+uint64_t ContainerHeader::computeChecksum() const {
+  return XXH3_64bits(this, offsetof(ContainerHeader, headerChecksum));
+}
+
+Checksum::Checksum() : state(XXH3_createState()) {
+  if (!state)
+    throw std::bad_alloc();
+  XXH3_64bits_reset(state.get());
+}
+
+void Checksum::add(std::span<const std::byte> bytes) {
+  XXH3_64bits_update(state.get(), bytes.data(), bytes.size());
+}
+
+uint64_t Checksum::value() const { return XXH3_64bits_digest(state.get()); }
+
+uint64_t Checksum::of(std::span<const std::byte> bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+void Checksum::Free::operator()(XXH3_state_s *state) const {
+  XXH3_freeState(state);
+}
+
+} // namespace hpc

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "runtime/support/File.h"
+
+#include <string>
+#include <string_view>
+
+namespace hpc {
+
+/// A file that appears whole on commit(), or not at all.
+///
+/// Until then it has no name, so even SIGKILL leaves nothing behind. Where the
+/// file system has no unnamed files (NFS), or the target cannot be replaced
+/// (/dev/stdout, a pipe), it is built in the temporary folder and copied.
+/// A symbolic link is followed, not replaced.
+class AtomicFile {
+public:
+  /// Throws an Error now if `path` cannot be written.
+  explicit AtomicFile(std::string path);
+
+  /// Adds to what earlier calls of append() wrote.
+  void append(std::span<const std::byte> bytes);
+  void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// The contents so far, for writing at any offset and from forked processes.
+  [[nodiscard]] const File &file() const { return contents; }
+
+  void commit();
+
+private:
+  void replaceTarget();
+
+  /// The path with links resolved.
+  std::string target;
+  /// Open if the target is written in place.
+  File stream;
+  File contents;
+  uint64_t appended = 0;
+};
+
+void writeFileAtomically(const std::string &path, std::string_view text);
+
+} // namespace hpc

@@ -1,0 +1,86 @@
+#include "runtime/support/File.h"
+
+#include "runtime/support/Error.h"
+
+#include <cerrno>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <system_error>
+#include <unistd.h>
+
+namespace hpc {
+namespace {
+
+struct stat statusOf(const File &file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0)
+    throw Error("cannot read '{}': {}", file.path(), lastSystemError());
+  return status;
+}
+
+} // namespace
+
+std::string lastSystemError() { return std::generic_category().message(errno); }
+
+File &File::operator=(File &&other) noexcept {
+  std::swap(handle, other.handle);
+  std::swap(name, other.name);
+  return *this;
+}
+
+File::~File() {
+  if (handle >= 0)
+    close(handle);
+}
+
+File File::openForReading(const std::string &path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0)
+    throw Error("cannot open '{}': {}", path, lastSystemError());
+  File file(descriptor, path);
+  mode_t mode = statusOf(file).st_mode;
+  if (!S_ISREG(mode))
+    throw Error("'{}' is {}; give the path of a file", path,
+                S_ISDIR(mode) ? "a folder" : "a pipe or a device");
+  return file;
+}
+
+void File::read(uint64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    ssize_t count =
+        pread(handle, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR)
+      continue;
+    if (count < 0)
+      throw Error("cannot read '{}': {}", name, lastSystemError());
+    if (count == 0)
+      throw Error("'{}' ends early, at byte {}; was it changed while in use?",
+                  name, offset);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void File::write(uint64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    ssize_t count =
+        pwrite(handle, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR)
+      continue;
+    if (count < 0)
+      throw Error("cannot write '{}': {}", name, lastSystemError());
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+std::string File::readText(uint64_t offset, uint64_t size) const {
+  std::string text(size, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+uint64_t File::size() const { return statusOf(*this).st_size; }
+
+} // namespace hpc
