@@ -1,1 +1,6 @@
 """Python companion of the hpc compiler and runtime."""
+
+from hpc._export import export
+from hpc._meta import meta_parameters
+
+__all__ = ["export", "meta_parameters"]

@@ -15,7 +15,7 @@ def relative_error(actual: Tensor, expected: Tensor) -> float:
         raise ValueError(
             f"got shape {list(actual.shape)}, expected {list(expected.shape)}"
         )
-    actual, expected = actual.double(), expected.double()
+    actual, expected = actual.detach().double(), expected.detach().double()
     # Equal infinities agree, and must not swamp the norm.
     difference = torch.where(actual == expected, 0.0, actual - expected).norm()
     scale = expected.nan_to_num(posinf=0.0, neginf=0.0).norm()

@@ -1,0 +1,47 @@
+# A thin front for CMake. Every target first sets up whatever it needs.
+#
+#   make build    install the toolchain into build/env; build into build/bin
+#   make demo     export, compile and run a small model beside PyTorch
+#   make test     linters, then lit, unit and numerical tests
+#   make bench    benchmarks; ONLY=name picks one, BENCH_FLAGS go to the driver
+#   make lint     linters alone
+#   make format   rewrite the sources in the project's style
+
+ENV := $(CURDIR)/build/env
+PYTHON := $(ENV)/bin/python
+JOBS ?= $(shell nproc)
+
+# Settings meant for another toolchain or Python must not reach ours.
+unexport CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH C_INCLUDE_PATH \
+  CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH PYTHONHOME PYTHONPATH \
+  $(filter CMAKE_% OPENBLAS_% PYTEST_%,$(.VARIABLES))
+export PYTHONNOUSERSITE := 1
+export PATH := $(CURDIR)/build/bin:$(ENV)/bin:$(PATH)
+
+.PHONY: build demo test bench lint format toolchain
+.NOTPARALLEL:
+
+build: toolchain
+	@test -f build/build.ninja || $(ENV)/bin/cmake -S . -B build -G Ninja \
+	  -DCMAKE_PREFIX_PATH=$(ENV) \
+	  -DCMAKE_C_COMPILER=$(ENV)/bin/gcc -DCMAKE_CXX_COMPILER=$(ENV)/bin/g++
+	@$(ENV)/bin/cmake --build build --parallel $(JOBS)
+
+demo: build
+	@$(PYTHON) examples/demo.py
+
+test: build
+	@$(PYTHON) -m scripts.check test --jobs $(JOBS)
+
+bench: build
+	@$(PYTHON) -m benchmarks $(ONLY) $(BENCH_FLAGS)
+
+# clang-tidy needs the generated headers.
+lint: build
+	@$(PYTHON) -m scripts.check lint --jobs $(JOBS)
+
+format: toolchain
+	@$(PYTHON) -m scripts.check format
+
+toolchain:
+	@scripts/install_toolchain.sh

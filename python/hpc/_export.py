@@ -1,0 +1,102 @@
+"""Saves a model as the torch.export archive that hpc-opt reads."""
+
+import inspect
+import json
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from hpc._huggingface import without_cache
+from hpc._meta import meta_as_cpu, require_buffer_values
+
+#: The archive's own format cannot say which meta tensors are one and the same.
+TIES_FILE = "hpc_tied_parameters.json"
+
+
+def export(
+    model: nn.Module, inputs: Mapping[str, Tensor], path: str | os.PathLike[str]
+) -> None:
+    """Exports `model` for the shapes and types of `inputs`, and leaves it unchanged.
+
+    `inputs` go by the names of `forward`'s arguments. A Hugging Face model is
+    exported without its key-value cache. If the parameters are on the meta
+    device, the file holds no weights. `path` is replaced whole or not at all.
+    """
+    example = _example(model, inputs)
+    require_buffer_values(model)
+    with _replacing(Path(path)) as draft:
+        with without_cache(model), _plain_outputs(model), meta_as_cpu(model):
+            program = torch.export.export(model, (), example)
+        for name, parameter in model.named_parameters(remove_duplicate=False):
+            if parameter.is_meta:
+                program.state_dict[name] = parameter
+        ties = json.dumps(_tied_names(model))
+        torch.export.save(program, draft, extra_files={TIES_FILE: ties})
+
+
+def _example(model: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    if not isinstance(inputs, Mapping):
+        raise TypeError(
+            f"inputs is a {type(inputs).__name__}; pass a dictionary that maps the "
+            "names of forward's arguments to tensors"
+        )
+    for name, value in inputs.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"input {name!r} is a {type(value).__name__}, not a tensor")
+    signature = inspect.signature(model.forward)
+    try:
+        signature.bind(**inputs)
+    except TypeError as error:
+        raise TypeError(
+            f"inputs {list(inputs)} do not fit {type(model).__name__}.forward, "
+            f"which takes {list(signature.parameters)}: {error}"
+        ) from None
+    # One tensor given twice, as ids and as labels, would become one input.
+    return {
+        name: torch.zeros(value.shape, dtype=value.dtype)
+        if value.is_meta
+        else value.detach().clone(memory_format=torch.contiguous_format)
+        for name, value in inputs.items()
+    }
+
+
+def require_writable(path: Path) -> None:
+    # Replacing a device such as /dev/null would destroy it.
+    if path.exists() and not path.is_file():
+        raise OSError(f"cannot write {path}: it is not a regular file")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: no folder {path.parent}")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft that takes the place of `path` if the block succeeds."""
+    require_writable(path)
+    with tempfile.TemporaryDirectory(prefix=".hpc-export-", dir=path.parent) as folder:
+        draft = Path(folder) / "model.pt2"
+        yield draft
+        draft.replace(path)
+
+
+@contextmanager
+def _plain_outputs(model: nn.Module) -> Iterator[None]:
+    """Turns a returned mapping of any class into a dict, which keeps its keys."""
+
+    def to_dict(_module: nn.Module, _inputs: object, result: object) -> object:
+        return dict(result) if isinstance(result, Mapping) else result
+
+    with model.register_forward_hook(to_dict):
+        yield
+
+
+def _tied_names(model: nn.Module) -> list[list[str]]:
+    names = defaultdict(list)
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        names[parameter].append(name)
+    return [group for group in names.values() if len(group) > 1]

@@ -1,0 +1,1 @@
+"""Set-up, linters and the test driver behind the Makefile."""

@@ -1,0 +1,122 @@
+"""Runs the linters and the test suites, and sums them up in one line."""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from scripts.tree import BUILD, ROOT, sources, tool
+
+REPORTS = BUILD / "reports"
+
+
+@dataclass
+class Step:
+    name: str
+    command: list[str]
+    #: A suite's JUnit report. A step without one counts as a single test.
+    report: Path | None = None
+
+
+def cpp_files() -> list[str]:
+    return [str(path) for path in sources(".h", ".cpp")]
+
+
+def formatters() -> list[Step]:
+    return [
+        Step("clang-format", [tool("clang-format"), "-i", *cpp_files()]),
+        Step("ruff imports", [tool("ruff"), "check", "--select=I", "--fix"]),
+        Step("ruff format", [tool("ruff"), "format"]),
+    ]
+
+
+def linters(jobs: int) -> list[Step]:
+    return [
+        Step("clang-format", [tool("clang-format"), "-n", "-Werror", *cpp_files()]),
+        Step("ruff format", [tool("ruff"), "format", "--check"]),
+        Step("ruff check", [tool("ruff"), "check"]),
+        Step("mypy", [tool("mypy")]),
+        Step("clang-tidy", [sys.executable, "-m", "scripts.tidy", f"--jobs={jobs}"]),
+    ]
+
+
+def suites(jobs: int) -> list[Step]:
+    def suite(name: str, report_flag: str, *arguments: str) -> Step:
+        report = REPORTS / f"{name}.xml"
+        return Step(name, [tool(name), *arguments, report_flag, str(report)], report)
+
+    return [
+        suite("lit", "--xunit-xml-output", "-sv", f"-j{jobs}", "test"),
+        suite(
+            "ctest",
+            "--output-junit",
+            "--test-dir",
+            str(BUILD),
+            "--output-on-failure",
+            "--timeout",
+            "300",
+        ),
+        suite("pytest", "--junit-xml", "-q"),
+    ]
+
+
+def outcome(case: ElementTree.Element) -> str:
+    if case.find("failure") is not None or case.find("error") is not None:
+        return "failed"
+    return "passed" if case.find("skipped") is None else "skipped"
+
+
+def read_report(path: Path) -> Counter[str]:
+    try:
+        return Counter(map(outcome, ElementTree.parse(path).iter("testcase")))
+    except (OSError, ElementTree.ParseError):
+        return Counter()
+
+
+def run(step: Step) -> Counter[str]:
+    """Counts outcomes. A step that broke down, or ran nothing, has a failure."""
+    if step.report:
+        step.report.parent.mkdir(parents=True, exist_ok=True)
+        step.report.unlink(missing_ok=True)
+    status = subprocess.run(step.command, cwd=ROOT, stdin=subprocess.DEVNULL).returncode
+    counts = (
+        read_report(step.report) if step.report else Counter(passed=int(status == 0))
+    )
+    if not counts["failed"] and (status != 0 or not counts["passed"]):
+        counts["failed"] = 1
+    return counts
+
+
+def summary(counts: Counter[str]) -> str:
+    line = f"{counts['passed']} passed, {counts['failed']} failed"
+    return f"{line}, {counts['skipped']} skipped" if counts["skipped"] else line
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["format", "lint", "test"])
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    steps = formatters() if arguments.what == "format" else linters(arguments.jobs)
+    if arguments.what == "test":
+        steps += suites(arguments.jobs)
+
+    total: Counter[str] = Counter()
+    verdicts = []
+    for step in steps:
+        print(f"== {step.name}", flush=True)
+        start = time.monotonic()
+        counts = run(step)
+        total += counts
+        verdict = "FAILED" if counts["failed"] else "ok"
+        verdicts.append(f"{step.name:<14}{verdict:<8}{time.monotonic() - start:5.0f} s")
+    print("== summary", *verdicts, summary(total), sep="\n")
+    return 1 if total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
