@@ -1,0 +1,35 @@
+find_package(dnnl CONFIG REQUIRED GLOBAL)
+find_package(hwy CONFIG REQUIRED GLOBAL)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+add_library(
+  hpc_kernels STATIC
+  cpu/AllocationCache.cpp
+  cpu/Attention.cpp
+  cpu/AttentionBlock.cpp
+  cpu/Copy.cpp
+  cpu/CpuDevice.cpp
+  cpu/Gemm.cpp
+  cpu/Generated.cpp
+  cpu/Matmul.cpp
+  cpu/MatmulTiling.cpp
+  cpu/OpenMp.cpp
+  cpu/PackedMatrix.cpp
+  cpu/Pages.cpp
+  cpu/Panels.cpp
+  cpu/ThreadTeam.cpp)
+target_link_libraries(
+  hpc_kernels
+  PUBLIC hpc_artifact
+  PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX Threads::Threads rt
+          ${CMAKE_DL_LIBS})
+# Highway insists on one portable target; it is left empty.
+target_compile_definitions(
+  hpc_kernels
+  PRIVATE "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)")
+
+# Replaces operator new, so only executables may link it. Without it the
+# kernels give the same results, but each oneDNN call reaches malloc.
+add_library(hpc_operator_new OBJECT cpu/OperatorNew.cpp)
+target_link_libraries(hpc_operator_new PUBLIC hpc_kernels)

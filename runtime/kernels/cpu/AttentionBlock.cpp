@@ -1,0 +1,302 @@
+// out = softmax(scale * q k^T + mask) v, by online softmax. Each query keeps
+// the greatest score m so far, a sum of weights l and a sum of values o. A tile
+// of keys with scores s updates them, in f32:
+//
+//   m' = max(m, max s)    p = exp(s - m')    c = exp(m - m')
+//   l' = c l + sum p      o' = c o + p v           and at the end, out = o / l
+//
+// Queries lie along the vector lanes, in panels two vectors wide. So the
+// softmax needs no operation across lanes, and keys and values are only ever
+// broadcast, which suits any head size and any number of keys. A tile of keys
+// and values is copied once, as dense f32, and serves all panels of the block.
+//
+// A panel skips the keys at either end of a tile that all its queries mask.
+#include "runtime/kernels/cpu/AttentionBlock.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/kernels/cpu/AttentionBlock.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/kernels/cpu/AttentionMask-inl.h"
+
+#if HPC_SIMD_TARGET
+HWY_BEFORE_NAMESPACE();
+namespace hpc::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A multiple of the register rows and the lanes of both targets. At head size
+/// 64, a tile of keys or values fits the L1 cache along with its scores.
+constexpr int64_t tileKeys = 96;
+
+/// Masks write finfo.min for "never". Such keys weigh exactly nothing and can
+/// be skipped, unless a query has no other: then PyTorch weighs them equally.
+/// A block is done again without skipping them if a query's best score is too
+/// near the cutoff to tell.
+constexpr float maskCutoff = -1e30F;
+constexpr float safeScore = maskCutoff / 2;
+
+/// Offsets into scratch memory.
+struct Buffers {
+  Buffers(const AttentionProblem &problem, int64_t rows) {
+    int64_t keySize = problem.k.shape[3], valueSize = problem.v.shape[3];
+    rows = roundUp(rows, panelWidth);
+    auto add = [this](int64_t count) {
+      return layout.add(count * sizeof(float));
+    };
+    queries = add(rows * keySize);
+    sums = add(rows * valueSize);
+    maxima = add(rows);
+    totals = add(rows);
+    positions = add(rows);
+    keys = add(tileKeys * keySize);
+    values = add(tileKeys * valueSize);
+    scores = add(tileKeys * panelWidth);
+    untransposed = add(panelWidth * std::max(keySize, valueSize));
+    maskRows = layout.add(rows * sizeof(std::byte *));
+    maskTile = layout.add(sizeof(MaskTile<tileKeys>));
+  }
+
+  ScratchLayout layout;
+  size_t queries, sums, maxima, totals, positions, keys, values, scores,
+      untransposed, maskRows, maskTile;
+};
+
+template <typename T>
+class Block {
+public:
+  Block(const AttentionProblem &problem, const AttentionBlock &block,
+        std::byte *scratch)
+      : problem(problem), block(block), scratch(scratch),
+        buffers(problem, block.rows), keySize(problem.k.shape[3]),
+        valueSize(problem.v.shape[3]), group(problem.group()),
+        paddedRows(roundUp(block.rows, panelWidth)) {}
+
+  void run() {
+    for (int64_t row = 0; row < paddedRows; row += panelWidth)
+      loadQueries(row);
+    accumulate(maskCutoff);
+    const float *maxima = at(buffers.maxima);
+    if (problem.mask && problem.mask->dtype != fb::DType::Bool &&
+        *std::min_element(maxima, maxima + block.rows) < safeScore)
+      accumulate(minusInfinity);
+    for (int64_t row = 0; row < paddedRows; row += panelWidth)
+      storeOutputs(row);
+  }
+
+private:
+  template <typename Element = float>
+  [[nodiscard]] Element *at(size_t offset) const {
+    return reinterpret_cast<Element *>(scratch + offset);
+  }
+
+  /// The start of one head's vector in a [B, S, H, D] tensor.
+  [[nodiscard]] T *vectorOf(const TensorView &tensor, int64_t position,
+                            int64_t head) const {
+    return static_cast<T *>(tensor.data) + block.batch * tensor.strides[0] +
+           position * tensor.strides[1] + head * tensor.strides[2];
+  }
+
+  struct Query {
+    int64_t position, head;
+  };
+  /// Lanes past the end of the block repeat its last row.
+  [[nodiscard]] Query queryOf(int64_t row) const {
+    row = block.firstRow + std::min(row, block.rows - 1);
+    return {row / group, block.kvHead * group + row % group};
+  }
+
+  void loadQueries(int64_t first) {
+    float *rows = at(buffers.untransposed);
+    for (int64_t lane = 0; lane < panelWidth; ++lane) {
+      auto [position, head] = queryOf(first + lane);
+      copyRow(vectorOf(problem.q, position, head), rows + lane * keySize,
+              keySize);
+      at<int32_t>(buffers.positions)[first + lane] = position;
+      if (const auto &mask = problem.mask)
+        at<const std::byte *>(buffers.maskRows)[first + lane] =
+            static_cast<const std::byte *>(mask->data) +
+            (block.batch * mask->strides[0] + head * mask->strides[1] +
+             position * mask->strides[2]) *
+                sizeOf(mask->dtype);
+    }
+    float *panel = at(buffers.queries) + first * keySize;
+    transpose(rows, keySize, panel, panelWidth, panelWidth, keySize);
+    FloatVec scale = hn::Set(floats, problem.scale);
+    for (int64_t i = 0; i < keySize * panelWidth; i += lanes)
+      hn::Store(hn::Mul(hn::Load(floats, panel + i), scale), floats, panel + i);
+  }
+
+  /// One past the last key that `row` may see.
+  [[nodiscard]] int64_t keyLimit(int64_t row) const {
+    int64_t keys = problem.k.shape[1];
+    if (!problem.causal)
+      return keys;
+    return std::min<int64_t>(keys, at<int32_t>(buffers.positions)[row] + 1);
+  }
+
+  void accumulate(float cutoff) {
+    // With a finite start, a score of -inf gives the weight 0 and never NaN.
+    std::fill_n(at(buffers.maxima), paddedRows, hwy::LowestValue<float>());
+    std::fill_n(at(buffers.totals), paddedRows, 0.0F);
+    std::fill_n(at(buffers.sums), paddedRows * valueSize, 0.0F);
+
+    int64_t limit = keyLimit(paddedRows - 1);
+    for (int64_t tile = 0; tile < limit; tile += tileKeys) {
+      bool loaded = false;
+      for (int64_t row = 0; row < paddedRows; row += panelWidth) {
+        int64_t begin = 0;
+        int64_t end = std::min(tileKeys, keyLimit(row + panelWidth - 1) - tile);
+        if (end > 0 && problem.mask)
+          std::tie(begin, end) = readMask(row, tile, end, cutoff);
+        if (end <= begin)
+          continue;
+        if (!std::exchange(loaded, true))
+          loadTile(tile, std::min(tileKeys, limit - tile));
+        update(row, tile, begin, end - begin);
+      }
+    }
+  }
+
+  std::pair<int64_t, int64_t> readMask(int64_t row, int64_t tile, int64_t count,
+                                       float cutoff) {
+    auto &mask = *at<MaskTile<tileKeys>>(buffers.maskTile);
+    const auto *rows = at<const std::byte *>(buffers.maskRows) + row;
+    int64_t stride = problem.mask->strides[3];
+    if (problem.mask->dtype == fb::DType::Bool)
+      mask.template read<uint8_t>(rows, tile, count, stride, cutoff);
+    else if (problem.mask->dtype == fb::DType::F32)
+      mask.template read<float>(rows, tile, count, stride, cutoff);
+    else
+      mask.template read<Bf16>(rows, tile, count, stride, cutoff);
+    return {mask.begin, mask.end};
+  }
+
+  void loadTile(int64_t tile, int64_t count) {
+    for (int64_t key = 0; key < count; ++key) {
+      copyRow(vectorOf(problem.k, tile + key, block.kvHead),
+              at(buffers.keys) + key * keySize, keySize);
+      copyRow(vectorOf(problem.v, tile + key, block.kvHead),
+              at(buffers.values) + key * valueSize, valueSize);
+    }
+  }
+
+  /// Adds `count` keys, from `begin` within the tile, to the panel at `row`.
+  HWY_NOINLINE void update(int64_t row, int64_t tile, int64_t begin,
+                           int64_t count) {
+    float *scores = at(buffers.scores);
+    multiply({at(buffers.keys) + begin * keySize, keySize, 1},
+             at(buffers.queries) + row * keySize, keySize, nullptr, scores,
+             count);
+    if (problem.mask)
+      at<MaskTile<tileKeys>>(buffers.maskTile)->addTo(scores);
+    if (problem.causal)
+      hideFuture(row, tile + begin, count);
+    HWY_ALIGN float keep[panelWidth];
+    weigh(row, count, keep);
+    multiply({at(buffers.values) + begin * valueSize, 1, valueSize}, scores,
+             count, keep, at(buffers.sums) + row * valueSize, valueSize);
+  }
+
+  void hideFuture(int64_t row, int64_t firstKey, int64_t count) {
+    constexpr hn::RebindToSigned<Floats> ints;
+    const int32_t *positions = at<int32_t>(buffers.positions) + row;
+    float *scores = at(buffers.scores);
+    for (int64_t key = std::max<int64_t>(0, keyLimit(row) - firstKey);
+         key < count; ++key)
+      for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
+        auto future = hn::Lt(hn::Load(ints, positions + lane),
+                             hn::Set(ints, firstKey + key));
+        float *score = scores + key * panelWidth + lane;
+        hn::Store(hn::IfThenElse(hn::RebindMask(floats, future),
+                                 hn::Set(floats, minusInfinity),
+                                 hn::Load(floats, score)),
+                  floats, score);
+      }
+  }
+
+  /// Turns the scores s into weights p, updates m and l, and writes c to
+  /// `keep`.
+  void weigh(int64_t row, int64_t count, float *keep) {
+    float *scores = at(buffers.scores);
+    float *maxima = at(buffers.maxima) + row;
+    float *totals = at(buffers.totals) + row;
+    FloatVec maximum[panelVectors], total[panelVectors];
+    for (int v = 0; v < panelVectors; ++v)
+      maximum[v] = hn::Load(floats, maxima + v * lanes);
+    for (int64_t key = 0; key < count; ++key)
+      for (int v = 0; v < panelVectors; ++v)
+        maximum[v] =
+            hn::Max(hn::Load(floats, scores + key * panelWidth + v * lanes),
+                    maximum[v]);
+
+    for (int v = 0; v < panelVectors; ++v) {
+      FloatVec factor = expOfNonPositive(
+          hn::Sub(hn::Load(floats, maxima + v * lanes), maximum[v]));
+      hn::Store(factor, floats, keep + v * lanes);
+      hn::Store(maximum[v], floats, maxima + v * lanes);
+      total[v] = hn::Mul(factor, hn::Load(floats, totals + v * lanes));
+    }
+    for (int64_t key = 0; key < count; ++key)
+      for (int v = 0; v < panelVectors; ++v) {
+        float *score = scores + key * panelWidth + v * lanes;
+        FloatVec weight =
+            expOfNonPositive(hn::Sub(hn::Load(floats, score), maximum[v]));
+        hn::Store(weight, floats, score);
+        total[v] = hn::Add(total[v], weight);
+      }
+    for (int v = 0; v < panelVectors; ++v)
+      hn::Store(total[v], floats, totals + v * lanes);
+  }
+
+  void storeOutputs(int64_t first) {
+    float *panel = at(buffers.sums) + first * valueSize;
+    for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
+      FloatVec total = hn::Load(floats, at(buffers.totals) + first + lane);
+      FloatVec inverse =
+          hn::IfThenZeroElse(hn::Eq(total, hn::Zero(floats)),
+                             hn::Div(hn::Set(floats, 1.0F), total));
+      for (int64_t i = lane; i < valueSize * panelWidth; i += panelWidth)
+        hn::Store(hn::Mul(hn::Load(floats, panel + i), inverse), floats,
+                  panel + i);
+    }
+    float *rows = at(buffers.untransposed);
+    transpose(panel, panelWidth, rows, valueSize, valueSize, panelWidth);
+    for (int64_t lane = 0; lane < std::min(panelWidth, block.rows - first);
+         ++lane) {
+      auto [position, head] = queryOf(first + lane);
+      copyRow(rows + lane * valueSize, vectorOf(problem.out, position, head),
+              valueSize);
+    }
+  }
+
+  const AttentionProblem &problem;
+  const AttentionBlock block;
+  std::byte *const scratch;
+  const Buffers buffers;
+  const int64_t keySize, valueSize, group, paddedRows;
+};
+
+ScratchLayout layOut(const AttentionProblem &problem, int64_t rows) {
+  return Buffers(problem, rows).layout;
+}
+
+void attend(const AttentionProblem &problem, const AttentionBlock &block,
+            std::byte *scratch) {
+  if (problem.out.dtype == fb::DType::F32)
+    Block<float>(problem, block, scratch).run();
+  else
+    Block<Bf16>(problem, block, scratch).run();
+}
+
+constexpr AttentionRoutines routines{panelWidth, layOut, attend};
+
+} // namespace
+} // namespace hpc::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif // HPC_SIMD_TARGET
+
+#if HWY_ONCE
+hpc::cpu::AttentionRoutines hpc::cpu::attentionRoutines() {
+  return HPC_SIMD_SELECT(routines);
+}
+#endif // HWY_ONCE

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/kernels/cpu/Gemm.h"
+#include "runtime/kernels/cpu/OpenMp.h"
+#include "runtime/kernels/cpu/Scratch.h"
+#include "runtime/kernels/cpu/ThreadTeam.h"
+
+namespace hpc::cpu {
+
+/// What the kernels of one device share.
+struct Context {
+  explicit Context(int threads)
+      : team(threads, attachToOpenMp), scratch(threads), gemms(threads) {}
+
+  ThreadTeam team;
+  Scratch scratch;
+  GemmLibrary gemms;
+};
+
+} // namespace hpc::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "runtime/kernels/Device.h"
+#include "runtime/kernels/cpu/Context.h"
+#include "runtime/kernels/cpu/PackedMatrix.h"
+
+namespace hpc::cpu {
+
+std::unique_ptr<Kernel> prepareMatmul(Context &context, const TensorView &lhs,
+                                      const TensorView &rhs,
+                                      const TensorView &out);
+std::unique_ptr<Kernel> prepareMatmul(Context &context, const TensorView &lhs,
+                                      const PackedMatrix &rhs,
+                                      const TensorView &out);
+
+} // namespace hpc::cpu

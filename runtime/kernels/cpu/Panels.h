@@ -1,0 +1,38 @@
+// The layout in which oneDNN reads the right side of a matmul without copying
+// it: panels of a few columns, each contiguous from its first row to its last.
+#pragma once
+
+#include "runtime/kernels/cpu/Matrix.h"
+#include "runtime/support/Shape.h"
+
+namespace hpc::cpu {
+
+struct PanelFormat {
+  fb::DType dtype = fb::DType::F32;
+  /// The columns of a panel: 16 or 64.
+  int64_t width = 16;
+  /// Whether rows are interleaved in twos, as bf16 dot products need.
+  bool paired = false;
+
+  auto operator<=>(const PanelFormat &) const = default;
+
+  [[nodiscard]] int64_t paddedRows(int64_t rows) const {
+    return roundUp(rows, paired ? 32 : 16);
+  }
+  [[nodiscard]] size_t bytes(int64_t rows, int64_t columns) const {
+    return paddedRows(rows) * roundUp(columns, width) * sizeOf(dtype);
+  }
+  /// The same order of elements, in another type.
+  [[nodiscard]] PanelFormat holding(fb::DType other) const {
+    return {other, width, paired};
+  }
+};
+
+/// Writes `format.bytes(from.rows, from.columns)` bytes; the padding is zero.
+void packPanels(const Matrix &from, const PanelFormat &format, std::byte *to);
+
+/// K is cut into slices of this many rows, and a shorter last one, so that the
+/// scratch memory of a matmul does not grow with K.
+int64_t sliceDepth(int64_t k);
+
+} // namespace hpc::cpu

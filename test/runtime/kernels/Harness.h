@@ -1,0 +1,61 @@
+// Checks a kernel for values, overruns, stale scratch memory, repeatable bits
+// and allocations.
+#pragma once
+
+#include "runtime/kernels/Device.h"
+
+#include <gtest/gtest.h>
+
+namespace hpc::test {
+
+using Shape = std::vector<int64_t>;
+using fb::DType;
+
+/// A tensor that ends at an unreadable page. The bytes before it, and any gaps
+/// between its elements, hold NaN.
+class Tensor {
+public:
+  /// Empty strides mean row-major.
+  Tensor(DType dtype, const Shape &shape, const Shape &strides = {});
+
+  /// Values in [-1, 1], the same on every run.
+  static Tensor random(DType dtype, const Shape &shape,
+                       const Shape &strides = {});
+
+  [[nodiscard]] int64_t offsetOf(std::initializer_list<int64_t> index) const;
+  [[nodiscard]] double get(int64_t offset) const;
+  void set(int64_t offset, double value);
+  [[nodiscard]] double at(std::initializer_list<int64_t> index) const {
+    return get(offsetOf(index));
+  }
+  /// Visits the offset of each element, in row-major order.
+  void forEachOffset(const std::function<void(int64_t)> &visit) const;
+
+  /// From the first element to the last.
+  [[nodiscard]] std::span<std::byte> bytes() const;
+  [[nodiscard]] bool guardIsIntact() const;
+
+  TensorView view;
+
+private:
+  std::shared_ptr<std::byte> mapping;
+  size_t extent = 0;
+};
+
+using Prepare = std::function<std::unique_ptr<Kernel>(Device &)>;
+
+/// Runs the kernel on one thread and on three. `expected` holds the contiguous
+/// `out` in f64. An element may be off by `tolerance`, plus one rounding to its
+/// type.
+void checkKernel(const Prepare &prepare, Tensor &out,
+                 const std::vector<double> &expected, double tolerance);
+
+/// Tests that run in f32 and in bf16.
+class FloatTest : public testing::TestWithParam<DType> {};
+
+#define INSTANTIATE_FOR_FLOATS(suite)                                          \
+  INSTANTIATE_TEST_SUITE_P(                                                    \
+      , suite, testing::Values(DType::F32, DType::BF16),                       \
+      [](const auto &info) { return fb::EnumNameDType(info.param); })
+
+} // namespace hpc::test
