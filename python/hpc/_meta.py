@@ -22,7 +22,7 @@ def meta_parameters() -> Iterator[None]:
             return value
         return nn.Parameter(value.detach().to("meta"), value.requires_grad)
 
-    with register_module_parameter_registration_hook(to_meta):
+    with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
         yield
 
 

@@ -75,6 +75,11 @@ class Artifact:
         assert_matches(self.run(*flags, env=env), self.model.expected, tolerance)
         return self
 
+    def stats(self):
+        path = self.path.with_name("stats.json")
+        hpc_run(self.path, "--inputs", self.model.inputs, "--stats", path)
+        return json.loads(path.read_text())
+
     def local_shape(self, parameter):
         return self.plan["parameters"][parameter]["local_shape"]
 

@@ -1,0 +1,1 @@
+"""Times hpc beside its peers; see docs/benchmarks.md."""

@@ -1,0 +1,78 @@
+"""Times hpc beside its peers, prints tables and writes JSON."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.harness import ROOT, BenchmarkError, Settings
+from benchmarks.machine import measure_machine
+from benchmarks.workloads import WORKLOADS
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    parser.add_argument(
+        "workloads", nargs="*", default=list(WORKLOADS), help="which to run"
+    )
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each side")
+    parser.add_argument("--steps", type=int, default=7, help="timed steps in a turn")
+    parser.add_argument("--scale", type=float, default=1.0, help="factor on all sizes")
+    parser.add_argument(
+        "--json", type=Path, default=ROOT / "build/bench.json", help="file to write"
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload {unknown[0]}; choose from {', '.join(WORKLOADS)}")
+    if not all(
+        value > 0 for value in (arguments.rounds, arguments.steps, arguments.scale)
+    ):
+        parser.error("--rounds, --steps and --scale must be positive")
+    if not arguments.json.parent.is_dir():
+        parser.error(f"--json: no folder {arguments.json.parent}")
+    return arguments
+
+
+def run_workloads(arguments: argparse.Namespace) -> None:
+    cores = len(os.sched_getaffinity(0))
+    machine = measure_machine(cores)
+    print(f"{machine}. PyTorch {torch.__version__}.", flush=True)
+    results: dict[str, Any] = {
+        "machine": asdict(machine),
+        "pytorch": torch.__version__,
+        "scale": arguments.scale,
+        "workloads": {},
+    }
+    for name in arguments.workloads:
+        with tempfile.TemporaryDirectory(prefix="hpc-bench-") as scratch:
+            settings = Settings(
+                arguments.rounds, arguments.steps, arguments.scale, cores, Path(scratch)
+            )
+            for comparison in WORKLOADS[name](settings, machine):
+                print(f"\n{comparison}\n", flush=True)
+                results["workloads"].setdefault(name, []).append(comparison.as_json())
+                arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    print(f"Wrote {arguments.json}")
+
+
+def main() -> None:
+    # This process only prepares and checks: none of its threads may spin later.
+    torch.set_num_threads(1)
+    try:
+        run_workloads(parse_arguments())
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

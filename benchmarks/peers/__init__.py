@@ -1,0 +1,1 @@
+"""The other systems, each timed in a process of its own."""

@@ -1,0 +1,104 @@
+"""Results as a Markdown table and as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import median
+from typing import Any
+
+#: What a row may tell beside its time: key, heading and format.
+FACTS = {
+    "compile_s": ("compile s", ".2f"),
+    "first_result_s": ("first result s", ".2f"),
+    "peak_mb": ("peak MB", ".0f"),
+    "error": ("error", ".0e"),
+}
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        return cls(median(values), min(values), max(values))
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.median:{spec}} ({self.low:{spec}}-{self.high:{spec}})"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    is_ours: bool
+    #: One time for each round.
+    samples_ms: list[float]
+    facts: dict[str, float] = field(default_factory=dict)
+
+    def time_over(self, other: "Row") -> Spread:
+        """Pairs the times of one round, which cancels the machine's drift."""
+        pairs = zip(self.samples_ms, other.samples_ms, strict=True)
+        return Spread.of([mine / theirs for mine, theirs in pairs])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    #: Our plain configuration comes first.
+    rows: list[Row]
+    #: The time at the machine's measured limit.
+    floor_ms: float | None = None
+
+    @property
+    def best_peer(self) -> Row:
+        peers = (row for row in self.rows if not row.is_ours)
+        return min(peers, key=lambda row: median(row.samples_ms))
+
+    def share_of_limit(self, row: Row) -> float | None:
+        return self.floor_ms / median(row.samples_ms) if self.floor_ms else None
+
+    def as_json(self) -> dict[str, Any]:
+        rows = [
+            asdict(row)
+            | {
+                "ms": asdict(Spread.of(row.samples_ms)),
+                "speedup": asdict(self.best_peer.time_over(row)),
+                "time_over_first_row": asdict(row.time_over(self.rows[0])),
+                "share_of_limit": self.share_of_limit(row),
+            }
+            for row in self.rows
+        ]
+        return asdict(self) | {"best_peer": self.best_peer.name, "rows": rows}
+
+    def cells(self, row: Row) -> dict[str, str]:
+        time = Spread.of(row.samples_ms)
+        cells = {
+            "side": row.name,
+            "ms": format(time, ".0f" if time.median >= 100 else ".3g"),
+            "speed-up": format(self.best_peer.time_over(row), ".2f"),
+        }
+        if row.is_ours and row is not self.rows[0]:
+            cells["time / first row"] = format(row.time_over(self.rows[0]), ".2f")
+        if share := self.share_of_limit(row):
+            cells["of limit"] = f"{share:.0%}"
+        for key, value in row.facts.items():
+            heading, spec = FACTS[key]
+            cells[heading] = format(value, spec)
+        return cells
+
+    def __str__(self) -> str:
+        heading = (
+            f"{self.title}. Speed-up is over the best peer: {self.best_peer.name}."
+        )
+        return f"{heading}\n\n{markdown_table([self.cells(row) for row in self.rows])}"
+
+
+def markdown_table(rows: list[dict[str, str]]) -> str:
+    headings = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [headings, *([row.get(key, "") for key in headings] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines
+    )
