@@ -20,6 +20,7 @@ def Hpc_Dialect : Dialect {
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
   let hasOperationAttrVerify = 1;
+  let dependentDialects = ["::mlir::func::FuncDialect"];
 }
 
 class Hpc_Enum<string name, list<string> cases>
@@ -37,6 +38,11 @@ def Hpc_BinaryKind : Hpc_Enum<"BinaryKind", [
 def Hpc_Predicate : Hpc_Enum<"Predicate", ["eq", "ne", "lt", "le", "gt", "ge"]>;
 def Hpc_Reduction : Hpc_Enum<"Reduction", ["sum", "max", "min"]>;
 def Hpc_Role : Hpc_Enum<"Role", ["parameter", "buffer"]>;
+
+// I64Attr, but read as a signed number.
+def Hpc_Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "64-bit integer"> {
+  let convertFromStorage = "$_self.getInt()";
+}
 
 def Hpc_Element : AnyTypeOf<[F32, BF16, F16, F64, I64, I32, I16, I8, UI8, I1]>;
 def Hpc_Tensor : StaticShapeTensorOf<[Hpc_Element]>;

@@ -14,11 +14,12 @@ def Shardable : Hpc_Interface<"Shardable"> {
       "::hpc::ShardingRule", "getShardingRule">,
     InterfaceMethod<[{
         Adapts the op to its shard, if new shapes are not enough. `start`
-        builds the scalar at which this rank's share of a factor begins, or
-        returns null if the factor is whole.
+        builds the scalar at which this rank's share of an operand's dimension
+        begins, or returns null if the dimension is whole.
       }], "void", "localize",
       (ins "::mlir::OpBuilder &":$builder,
-           "::llvm::function_ref<::mlir::Value(int)>":$start), "", "">,
+           "::llvm::function_ref<::mlir::Value(unsigned, int64_t)>":$start),
+      "", [{ return; }]>,
   ];
 }
 
@@ -47,6 +48,20 @@ def ViewLike : Hpc_Interface<"ViewLike"> {
       "::std::optional<::hpc::Strided>", "getLayout",
       (ins "const ::hpc::Strided &":$source)>,
   ];
+}
+
+def StridedReader : Hpc_Interface<"StridedReader"> {
+  let description = "An op whose kernel reads more than contiguous tensors.";
+  let methods = [
+    InterfaceMethod<"Whether it can read an operand in this layout.",
+      "bool", "canRead",
+      (ins "unsigned":$operand, "const ::hpc::Strided &":$layout)>,
+  ];
+}
+
+// Each element of the result depends on the same element of the operands.
+def Pointwise : NativeOpTrait<"Pointwise"> {
+  let cppNamespace = "::hpc";
 }
 
 #endif

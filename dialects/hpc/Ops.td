@@ -6,16 +6,21 @@ include "dialects/hpc/Interfaces.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
+// An assembly format that ends with the op's signature.
+class Typed<string head> {
+  string format = head # " attr-dict `:` functional-type(operands, results)";
+}
+
 class Hpc_Op<string mnemonic, list<Trait> traits = []>
     : Op<Hpc_Dialect, mnemonic, !listconcat(traits, [Pure])> {
   let results = (outs Hpc_Tensor:$result);
   let hasVerifier = 1;
 }
 
-defvar Signature = " attr-dict `:` functional-type(operands, results)";
 defvar Shards = DeclareOpInterfaceMethods<Shardable>;
 defvar Fuses = DeclareOpInterfaceMethods<Fusible>;
 defvar Views = DeclareOpInterfaceMethods<ViewLike>;
+defvar ReadsStrided = DeclareOpInterfaceMethods<StridedReader>;
 defvar Decomposes = DeclareOpInterfaceMethods<Decomposable>;
 
 // An op whose result's type follows from its operands. The inferred type has
@@ -32,7 +37,7 @@ class Hpc_InferredOp<string mnemonic, list<Trait> traits = []>
 }
 
 class Hpc_ElementwiseOp<string mnemonic>
-    : Hpc_InferredOp<mnemonic, [Shards, Fuses, NativeOpTrait<"Pointwise">]>;
+    : Hpc_InferredOp<mnemonic, [Shards, Fuses, Pointwise]>;
 
 //===----------------------------------------------------------------------===//
 // Sources
@@ -90,7 +95,7 @@ def UnaryOp : Hpc_ElementwiseOp<"unary"> {
     booleans, and the rest take floats. `round` rounds halves to even.
   }];
   let arguments = (ins Hpc_UnaryKind:$kind, Hpc_Tensor:$input);
-  let assemblyFormat = "$kind $input" # Signature;
+  let assemblyFormat = Typed<"$kind $input">.format;
 }
 
 def BinaryOp : Hpc_ElementwiseOp<"binary"> {
@@ -102,7 +107,7 @@ def BinaryOp : Hpc_ElementwiseOp<"binary"> {
     NaN on.
   }];
   let arguments = (ins Hpc_BinaryKind:$kind, Hpc_Tensor:$lhs, Hpc_Tensor:$rhs);
-  let assemblyFormat = "$kind $lhs `,` $rhs" # Signature;
+  let assemblyFormat = Typed<"$kind $lhs `,` $rhs">.format;
   let hasFolder = 1;
 }
 
@@ -110,29 +115,29 @@ def CompareOp : Hpc_ElementwiseOp<"compare"> {
   let summary = "Compares elements of one type";
   let arguments = (ins Hpc_Predicate:$predicate, Hpc_Tensor:$lhs,
                        Hpc_Tensor:$rhs);
-  let assemblyFormat = "$predicate $lhs `,` $rhs" # Signature;
+  let assemblyFormat = Typed<"$predicate $lhs `,` $rhs">.format;
 }
 
 def SelectOp : Hpc_ElementwiseOp<"select"> {
   let summary = "Chooses between elements";
   let arguments = (ins Hpc_BoolTensor:$condition, Hpc_Tensor:$on_true,
                        Hpc_Tensor:$on_false);
-  let assemblyFormat = "operands" # Signature;
+  let assemblyFormat = Typed<"operands">.format;
 }
 
-def CastOp : Hpc_Op<"cast", [Shards, Fuses, NativeOpTrait<"Pointwise">]> {
+def CastOp : Hpc_Op<"cast", [Shards, Fuses, Pointwise]> {
   let summary = "Converts elements as `Tensor.to` does";
   let arguments = (ins Hpc_Tensor:$input);
-  let assemblyFormat = "$input" # Signature;
+  let assemblyFormat = Typed<"$input">.format;
   let hasFolder = 1;
 }
 
 def CheckRangeOp : Hpc_InferredOp<"check_range", [Shards]> {
   let summary = "Returns its indices, or ends the step if one is out of range";
   let description = "Each must lie in [lower, upper) or equal `ignored`.";
-  let arguments = (ins Hpc_IndexTensor:$input, I64Attr:$lower, I64Attr:$upper,
-                       OptionalAttr<I64Attr>:$ignored);
-  let assemblyFormat = "$input `in` $lower `to` $upper" # Signature;
+  let arguments = (ins Hpc_IndexTensor:$input, Hpc_Int:$lower, Hpc_Int:$upper,
+                       OptionalAttr<Hpc_Int>:$ignored);
+  let assemblyFormat = Typed<"$input `in` $lower `to` $upper">.format;
 }
 
 //===----------------------------------------------------------------------===//
@@ -142,14 +147,14 @@ def CheckRangeOp : Hpc_InferredOp<"check_range", [Shards]> {
 def ReshapeOp : Hpc_Op<"reshape", [Shards, Fuses, Views]> {
   let summary = "The same elements, in row-major order, in another shape";
   let arguments = (ins Hpc_Tensor:$input);
-  let assemblyFormat = "$input" # Signature;
+  let assemblyFormat = Typed<"$input">.format;
   let hasFolder = 1;
 }
 
 def TransposeOp : Hpc_InferredOp<"transpose", [Shards, Fuses, Views]> {
   let summary = "Result dimension i is input dimension `permutation[i]`";
   let arguments = (ins Hpc_Tensor:$input, DenseI64ArrayAttr:$permutation);
-  let assemblyFormat = "$input $permutation" # Signature;
+  let assemblyFormat = Typed<"$input $permutation">.format;
   let hasFolder = 1;
 }
 
@@ -159,23 +164,23 @@ def BroadcastOp : Hpc_Op<"broadcast", [Shards, Fuses, Views]> {
     Input dimension i becomes result dimension `dims[i]`; `dims` increases.
   }];
   let arguments = (ins Hpc_Tensor:$input, DenseI64ArrayAttr:$dims);
-  let assemblyFormat = "$input $dims" # Signature;
+  let assemblyFormat = Typed<"$input $dims">.format;
   let hasFolder = 1;
 }
 
 def SliceOp : Hpc_InferredOp<"slice", [Shards, Fuses, Views]> {
   let summary = "`size` entries of one dimension, `step` apart, from `start`";
-  let arguments = (ins Hpc_Tensor:$input, I64Attr:$dim, I64Attr:$start,
-                       I64Attr:$size, DefaultValuedAttr<I64Attr, "1">:$step);
+  let arguments = (ins Hpc_Tensor:$input, Hpc_Int:$dim, Hpc_Int:$start,
+                       Hpc_Int:$size, DefaultValuedAttr<Hpc_Int, "1">:$step);
   let assemblyFormat =
-      "$input `dim` $dim `start` $start `size` $size" # Signature;
+      Typed<"$input `dim` $dim `start` $start `size` $size">.format;
   let hasFolder = 1;
 }
 
 def ConcatOp : Hpc_InferredOp<"concat", [Shards, Fuses]> {
   let summary = "Joins tensors along a dimension";
-  let arguments = (ins Variadic<Hpc_Tensor>:$inputs, I64Attr:$dim);
-  let assemblyFormat = "$inputs `dim` $dim" # Signature;
+  let arguments = (ins Variadic<Hpc_Tensor>:$inputs, Hpc_Int:$dim);
+  let assemblyFormat = Typed<"$inputs `dim` $dim">.format;
   let hasFolder = 1;
 }
 
@@ -187,7 +192,7 @@ def GatherOp : Hpc_InferredOp<"gather",
     add up to the lookup in the whole, and `hpc.check_range` guards user input.
   }];
   let arguments = (ins Hpc_Tensor:$table, Hpc_IndexTensor:$ids);
-  let assemblyFormat = "operands" # Signature;
+  let assemblyFormat = Typed<"operands">.format;
 }
 
 //===----------------------------------------------------------------------===//
@@ -199,19 +204,19 @@ def ReduceOp : Hpc_InferredOp<"reduce", [Shards]> {
   let description = "It takes no booleans, and adds 16-bit floats in f32.";
   let arguments = (ins Hpc_Reduction:$kind, Hpc_Tensor:$input,
                        DenseI64ArrayAttr:$dims);
-  let assemblyFormat = "$kind $input $dims" # Signature;
+  let assemblyFormat = Typed<"$kind $input $dims">.format;
 }
 
-def MatmulOp : Hpc_InferredOp<"matmul", [Shards]> {
+def MatmulOp : Hpc_InferredOp<"matmul", [Shards, ReadsStrided]> {
   let summary = "[..., M, K] x [..., K, N] -> [..., M, N]";
   let description = [{
     `rhs` has the leading dimensions of `lhs`, or none.
   }];
   let arguments = (ins Hpc_FloatTensor:$lhs, Hpc_FloatTensor:$rhs);
-  let assemblyFormat = "operands" # Signature;
+  let assemblyFormat = Typed<"operands">.format;
 }
 
-def AttentionOp : Hpc_InferredOp<"attention", [Shards]> {
+def AttentionOp : Hpc_InferredOp<"attention", [Shards, ReadsStrided]> {
   let summary = "softmax(scale * q k^T + mask) v, with grouped heads";
   let description = [{
     `query` is [B, Sq, H, D], `key` [B, Sk, Hkv, D], `value` [B, Sk, Hkv, Dv]
@@ -226,13 +231,13 @@ def AttentionOp : Hpc_InferredOp<"attention", [Shards]> {
                        Hpc_FloatTensor:$value,
                        Optional<StaticShapeTensorOf<[I1, F32, BF16]>>:$mask,
                        F32Attr:$scale, UnitAttr:$causal);
-  let assemblyFormat = "operands" # Signature;
+  let assemblyFormat = Typed<"operands">.format;
 }
 
 def SoftmaxOp : Hpc_InferredOp<"softmax", [Decomposes]> {
   let summary = "Softmax along a dimension, computed in f32";
-  let arguments = (ins Hpc_FloatTensor:$input, I64Attr:$dim);
-  let assemblyFormat = "$input `dim` $dim" # Signature;
+  let arguments = (ins Hpc_FloatTensor:$input, Hpc_Int:$dim);
+  let assemblyFormat = Typed<"$input `dim` $dim">.format;
 }
 
 def CrossEntropyOp : Hpc_InferredOp<"cross_entropy", [Decomposes]> {
@@ -242,11 +247,11 @@ def CrossEntropyOp : Hpc_InferredOp<"cross_entropy", [Decomposes]> {
     [0, V) ends the step.
   }];
   let arguments = (ins Hpc_FloatTensor:$logits, Hpc_IndexTensor:$labels,
-                       I64Attr:$ignored);
-  let assemblyFormat = "operands" # Signature;
+                       Hpc_Int:$ignored);
+  let assemblyFormat = Typed<"operands">.format;
 }
 
-def AtenOp : Hpc_Op<"aten"> {
+def AtenOp : Hpc_Op<"aten", [ReadsStrided]> {
   let summary = "An op with no native kernel, which LibTorch runs";
   let description = [{
     `arguments` is the JSON that the LibTorch plug-in reads; it refers to the
@@ -255,7 +260,7 @@ def AtenOp : Hpc_Op<"aten"> {
   let arguments = (ins StrAttr:$op_name, Variadic<Hpc_Tensor>:$inputs,
                        StrAttr:$arguments);
   let results = (outs Variadic<Hpc_Tensor>:$outputs);
-  let assemblyFormat = "$op_name `(` $inputs `)`" # Signature;
+  let assemblyFormat = Typed<"$op_name `(` $inputs `)`">.format;
   let hasVerifier = 0;
 }
 
@@ -263,20 +268,21 @@ def AtenOp : Hpc_Op<"aten"> {
 // Placement
 //===----------------------------------------------------------------------===//
 
-def ConstrainOp : Hpc_InferredOp<"constrain"> {
+def ConstrainOp : Hpc_InferredOp<"constrain", [Shards]> {
   let summary = "Asks for a placement on some mesh axes";
   let description = [{
     On `axes` the result lies as `sharding` says; the other axes stay open.
   }];
   let arguments = (ins Hpc_Tensor:$input, Hpc_ShardingAttr:$sharding,
                        DenseI64ArrayAttr:$axes);
-  let assemblyFormat = "$input $sharding `on` $axes" # Signature;
+  let assemblyFormat = Typed<"$input $sharding `on` $axes">.format;
+  let hasVerifier = 1;
 }
 
 def ReshardOp : Hpc_Op<"reshard"> {
   let summary = "The same value in another placement";
   let arguments = (ins Hpc_Tensor:$input);
-  let assemblyFormat = "$input" # Signature;
+  let assemblyFormat = Typed<"$input">.format;
 }
 
 // A step of a reshard, among the ranks that differ only along `axes`.
@@ -287,26 +293,26 @@ class Hpc_GroupOp<string mnemonic, list<Trait> traits = []>
 
 def AllGatherOp : Hpc_GroupOp<"all_gather"> {
   let summary = "Joins the ranks' tensors along a dimension";
-  let arguments = !con(group, (ins I64Attr:$dim));
-  let assemblyFormat = "$input `over` $axes `dim` $dim" # Signature;
+  let arguments = !con(group, (ins Hpc_Int:$dim));
+  let assemblyFormat = Typed<"$input `over` $axes `dim` $dim">.format;
 }
 
 def ReduceScatterOp : Hpc_GroupOp<"reduce_scatter"> {
   let summary = "Reduces the ranks' tensors, and leaves each rank its slice";
-  let arguments = !con(group, (ins I64Attr:$dim, Hpc_Reduction:$kind));
-  let assemblyFormat = "$kind $input `over` $axes `dim` $dim" # Signature;
+  let arguments = !con(group, (ins Hpc_Int:$dim, Hpc_Reduction:$kind));
+  let assemblyFormat = Typed<"$kind $input `over` $axes `dim` $dim">.format;
 }
 
 def AllReduceOp : Hpc_GroupOp<"all_reduce"> {
   let summary = "Reduces the ranks' tensors";
   let arguments = !con(group, (ins Hpc_Reduction:$kind));
-  let assemblyFormat = "$kind $input `over` $axes" # Signature;
+  let assemblyFormat = Typed<"$kind $input `over` $axes">.format;
 }
 
 def LocalSliceOp : Hpc_GroupOp<"local_slice", [Fuses]> {
   let summary = "Keeps this rank's slice of a dimension, with no communication";
-  let arguments = !con(group, (ins I64Attr:$dim));
-  let assemblyFormat = "$input `over` $axes `dim` $dim" # Signature;
+  let arguments = !con(group, (ins Hpc_Int:$dim));
+  let assemblyFormat = Typed<"$input `over` $axes `dim` $dim">.format;
 }
 
 //===----------------------------------------------------------------------===//
@@ -318,12 +324,15 @@ def FusedOp : Hpc_Op<"fused", [IsolatedFromAbove, SingleBlock]> {
   let description = [{
     The kernel cuts each result into `rows` equal, contiguous rows. For a row
     it computes the results in order, so a later one reads an earlier one from
-    the cache. Values that are not results are never stored.
+    the cache. Values that are not results are never stored. `kernel` is the
+    code, once it is generated.
   }];
-  let arguments = (ins Variadic<Hpc_Tensor>:$inputs, I64Attr:$rows);
+  let arguments = (ins Variadic<Hpc_Tensor>:$inputs, Hpc_Int:$rows,
+                       OptionalAttr<SymbolRefAttr>:$kernel);
   let results = (outs Variadic<Hpc_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "`(` $inputs `)` `rows` $rows" # Signature # " $region";
+  let assemblyFormat =
+      Typed<"`(` $inputs `)` `rows` $rows">.format # " $region";
 }
 
 def YieldOp : Hpc_Op<"yield", [Terminator, HasParent<"FusedOp">]> {

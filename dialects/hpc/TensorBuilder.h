@@ -6,6 +6,9 @@
 
 namespace hpc {
 
+/// The element that `kind` leaves unchanged.
+mlir::TypedAttr identityOf(Reduction kind, Type element, bool isUnsigned);
+
 /// Builds hpc ops in one line each, and folds those that do nothing.
 class TensorBuilder : public mlir::ImplicitLocOpBuilder {
 public:

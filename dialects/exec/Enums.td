@@ -1,0 +1,13 @@
+#ifndef EXEC_ENUMS_TD
+#define EXEC_ENUMS_TD
+
+include "mlir/IR/EnumAttr.td"
+
+def Exec_CollectiveKind : I32EnumAttr<"CollectiveKind", "a collective", [
+    I32EnumAttrCase<"AllGather", 0, "all_gather">,
+    I32EnumAttrCase<"ReduceScatter", 1, "reduce_scatter">,
+    I32EnumAttrCase<"AllReduce", 2, "all_reduce">]> {
+  let cppNamespace = "::hpc::exec";
+}
+
+#endif

@@ -1,0 +1,97 @@
+#ifndef EXEC_OPS_TD
+#define EXEC_OPS_TD
+
+include "dialects/exec/Enums.td"
+include "dialects/hpc/Base.td"
+
+def Exec_Dialect : Dialect {
+  let name = "exec";
+  let cppNamespace = "::hpc::exec";
+  let summary = "What one rank does: kernels called on memory";
+  let description = [{
+    The artifact, as IR. A function is a flat list of calls that read and write
+    views of buffers and weights.
+  }];
+}
+
+class Exec_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Exec_Dialect, mnemonic, traits>;
+
+def Exec_View : StaticShapeMemRefOf<[Hpc_Element]>;
+def Exec_Bytes : MemRefRankOf<[I8], [1]>;
+
+def BufferOp : Exec_Op<"buffer"> {
+  let summary = "Bytes of the arena, at `offset` once memory is planned";
+  let arguments = (ins OptionalAttr<Hpc_Int>:$offset);
+  let results = (outs Exec_Bytes:$result);
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
+}
+
+def ViewOp : Exec_Op<"view"> {
+  let summary = "A strided tensor in a buffer, a weight or a constant";
+  let arguments = (ins AnyTypeOf<[Exec_Bytes, Hpc_Tensor]>:$source);
+  let results = (outs Exec_View:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+class Exec_PortOp<string mnemonic> : Exec_Op<mnemonic> {
+  let description = "`whole` is the tensor's whole type, with its sharding.";
+  let arguments = (ins StrAttr:$port, Exec_View:$view,
+                       TypeAttrOf<AnyRankedTensor>:$whole);
+  let assemblyFormat = "$port $view attr-dict `:` type($view) `of` $whole";
+}
+
+def InputOp : Exec_PortOp<"input"> {
+  let summary = "Where the rank's shard of an input is put before the step";
+}
+
+def OutputOp : Exec_PortOp<"output"> {
+  let summary = "Where the rank's shard of an output lies after the step";
+}
+
+// Artifact.fbs says what each call does.
+class Exec_CallOp<string mnemonic, dag attributes, string head = "">
+    : Exec_Op<mnemonic, [AttrSizedOperandSegments]> {
+  let arguments = !con((ins Variadic<Exec_View>:$inputs,
+                            Variadic<Exec_View>:$outputs), attributes);
+  let assemblyFormat = head # [{
+    (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    (`outs` `(` $outputs^ `:` type($outputs) `)`)? attr-dict
+  }];
+}
+
+def GeneratedOp : Exec_CallOp<"generated",
+    (ins SymbolRefAttr:$kernel, Hpc_Int:$rows), "$kernel `rows` $rows"> {
+  let summary = "Runs a generated kernel";
+}
+
+def MatmulOp : Exec_CallOp<"matmul", (ins)> {
+  let summary = "Multiplies matrices";
+}
+
+def AttentionOp : Exec_CallOp<"attention",
+    (ins F32Attr:$scale, UnitAttr:$causal)> {
+  let summary = "Runs the fused attention kernel";
+}
+
+def CollectiveOp : Exec_CallOp<"collective",
+    (ins Exec_CollectiveKind:$kind, DenseI64ArrayAttr:$axes, Hpc_Int:$dim,
+         Hpc_Reduction:$reduction),
+    "$kind `over` $axes `dim` $dim $reduction"> {
+  let summary = "Communicates with the ranks along some mesh axes";
+}
+
+def CheckRangeOp : Exec_CallOp<"check_range",
+    (ins StrAttr:$subject, Hpc_Int:$lower, Hpc_Int:$upper,
+         OptionalAttr<Hpc_Int>:$ignored),
+    "$subject `in` $lower `to` $upper"> {
+  let summary = "Ends the step if an index is out of range";
+}
+
+def AtenOp : Exec_CallOp<"aten", (ins StrAttr:$op_name, StrAttr:$arguments),
+                         "$op_name"> {
+  let summary = "Runs an op through the LibTorch plug-in";
+}
+
+#endif

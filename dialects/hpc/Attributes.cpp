@@ -1,0 +1,140 @@
+#include "dialects/hpc/Attributes.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/Operation.h"
+#include "llvm/ADT/SmallSet.h"
+
+#include <numeric>
+
+namespace hpc {
+
+using EmitError = llvm::function_ref<mlir::InFlightDiagnostic()>;
+
+LogicalResult MeshAttr::verify(EmitError emitError,
+                               ArrayRef<mlir::StringAttr> names,
+                               ArrayRef<int64_t> sizes) {
+  if (names.size() != sizes.size())
+    return emitError() << "the mesh has " << names.size() << " names but "
+                       << sizes.size() << " sizes";
+  if (llvm::any_of(sizes, [](int64_t size) { return size < 1; }))
+    return emitError() << "the sizes of a mesh must be positive";
+  return success();
+}
+
+int64_t MeshAttr::sizeOf(ArrayRef<int64_t> axes) const {
+  int64_t ranks = 1;
+  for (int64_t axis : axes)
+    ranks *= getSizes()[axis];
+  return ranks;
+}
+
+LogicalResult ShardingAttr::verify(EmitError emitError,
+                                   ArrayRef<mlir::DenseI64ArrayAttr> dims,
+                                   ArrayRef<int64_t> partial, Reduction) {
+  SmallVector<int64_t> axes(partial);
+  for (mlir::DenseI64ArrayAttr dim : dims)
+    llvm::append_range(axes, dim.asArrayRef());
+  llvm::SmallSet<int64_t, 8> seen;
+  for (int64_t axis : axes)
+    if (!seen.insert(axis).second)
+      return emitError() << "mesh axis " << axis << " is used twice";
+  return success();
+}
+
+mlir::Attribute ShardingAttr::parse(mlir::AsmParser &parser, Type) {
+  constexpr auto square = mlir::AsmParser::Delimiter::Square;
+  auto parseAxes = [&](SmallVector<int64_t> &axes) {
+    return parser.parseCommaSeparatedList(
+        square, [&] { return parser.parseInteger(axes.emplace_back()); });
+  };
+  SmallVector<mlir::DenseI64ArrayAttr> dims;
+  auto parseDim = [&] {
+    SmallVector<int64_t> axes;
+    mlir::ParseResult result = parseAxes(axes);
+    dims.push_back(parser.getBuilder().getDenseI64ArrayAttr(axes));
+    return result;
+  };
+  const llvm::SMLoc start = parser.getCurrentLocation();
+  if (parser.parseLess() || parser.parseCommaSeparatedList(square, parseDim))
+    return {};
+
+  SmallVector<int64_t> partial;
+  Reduction reduction = Reduction::Sum;
+  if (succeeded(parser.parseOptionalComma())) {
+    StringRef keyword;
+    if (parser.parseKeyword(&keyword) || parseAxes(partial))
+      return {};
+    std::optional<Reduction> parsed = symbolizeReduction(keyword);
+    if (!parsed) {
+      parser.emitError(start, "expected sum, max or min, got ") << keyword;
+      return {};
+    }
+    reduction = *parsed;
+  }
+  auto emitError = [&] { return parser.emitError(start); };
+  if (parser.parseGreater() ||
+      failed(verify(emitError, dims, partial, reduction)))
+    return {};
+  return get(parser.getContext(), dims, partial, reduction);
+}
+
+void ShardingAttr::print(mlir::AsmPrinter &printer) const {
+  auto printAxes = [&](ArrayRef<int64_t> axes) {
+    printer << '[';
+    llvm::interleaveComma(axes, printer);
+    printer << ']';
+  };
+  printer << "<[";
+  llvm::interleaveComma(getDims(), printer, printAxes);
+  printer << ']';
+  if (!getPartial().empty()) {
+    printer << ", " << stringifyReduction(getReduction()) << ' ';
+    printAxes(getPartial());
+  }
+  printer << '>';
+}
+
+MeshAttr meshOf(Operation *op) {
+  for (; op; op = op->getParentOp())
+    if (auto mesh = op->getAttrOfType<MeshAttr>(meshAttrName))
+      return mesh;
+  return {};
+}
+
+int64_t productOf(ArrayRef<int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1},
+                         std::multiplies<>());
+}
+
+int64_t byteWidthOf(Type element) {
+  return (element.getIntOrFloatBitWidth() + 7) / 8;
+}
+
+int64_t bytesOf(Value value) {
+  return numElementsOf(value) * byteWidthOf(elementOf(value));
+}
+
+bool equalButForSharding(Type first, Type second) {
+  auto a = dyn_cast<RankedTensorType>(first);
+  auto b = dyn_cast<RankedTensorType>(second);
+  return a && b && a.getShape() == b.getShape() &&
+         a.getElementType() == b.getElementType();
+}
+
+Location moduleLoc(mlir::MLIRContext *context, StringRef modulePath,
+                   StringRef file, unsigned line) {
+  Location source = mlir::UnknownLoc::get(context);
+  if (!file.empty())
+    source = mlir::FileLineColLoc::get(context, file, line, 0);
+  if (modulePath.empty())
+    return source;
+  return mlir::NameLoc::get(mlir::StringAttr::get(context, modulePath), source);
+}
+
+StringRef modulePathOf(Location location) {
+  auto name = location->findInstanceOf<mlir::NameLoc>();
+  return name ? name.getName().getValue() : StringRef();
+}
+
+} // namespace hpc

@@ -1,0 +1,67 @@
+// The hpc dialect and its attributes, without its ops.
+#pragma once
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/Value.h"
+
+#include "dialects/hpc/Dialect.h.inc"
+#include "dialects/hpc/Enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/hpc/Attributes.h.inc"
+
+namespace hpc {
+
+using llvm::ArrayRef;
+using llvm::cast;
+using llvm::DenseMap;
+using llvm::dyn_cast;
+using llvm::isa;
+using llvm::SmallVector;
+using llvm::StringRef;
+using mlir::failure;
+using mlir::Location;
+using mlir::LogicalResult;
+using mlir::Operation;
+using mlir::RankedTensorType;
+using mlir::success;
+using mlir::Type;
+using mlir::Value;
+
+using Shape = SmallVector<int64_t>;
+
+/// On the module: its MeshAttr. Without one there is a single rank.
+inline constexpr llvm::StringLiteral meshAttrName = "hpc.mesh";
+/// On a function's argument or result: its name in tensor files.
+inline constexpr llvm::StringLiteral portNameAttrName = "hpc.name";
+/// Likewise, after partitioning: its whole type, with its sharding.
+inline constexpr llvm::StringLiteral wholeTypeAttrName = "hpc.whole";
+
+/// The mesh of the module around `op`, or null.
+MeshAttr meshOf(Operation *op);
+
+inline RankedTensorType typeOf(Value value) {
+  return cast<RankedTensorType>(value.getType());
+}
+inline ArrayRef<int64_t> shapeOf(Value value) {
+  return typeOf(value).getShape();
+}
+inline Type elementOf(Value value) { return typeOf(value).getElementType(); }
+inline int64_t rankOf(Value value) { return typeOf(value).getRank(); }
+inline int64_t numElementsOf(Value value) {
+  return typeOf(value).getNumElements();
+}
+int64_t productOf(ArrayRef<int64_t> sizes);
+/// The bytes that one element takes in memory.
+int64_t byteWidthOf(Type element);
+int64_t bytesOf(Value value);
+bool equalButForSharding(Type first, Type second);
+
+/// A location in a PyTorch module. Any part may be empty.
+Location moduleLoc(mlir::MLIRContext *context, StringRef modulePath,
+                   StringRef file, unsigned line);
+/// Empty for the root module, and where it is not known.
+StringRef modulePathOf(Location location);
+
+} // namespace hpc

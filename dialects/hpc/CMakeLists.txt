@@ -1,0 +1,22 @@
+hpc_tablegen_pair(Base.td Dialect dialect -dialect=hpc)
+hpc_tablegen_pair(Base.td Enums enum)
+hpc_tablegen_pair(Base.td Attributes attrdef -attrdefs-dialect=hpc)
+hpc_tablegen_pair(Interfaces.td Interfaces op-interface)
+hpc_tablegen_pair(Ops.td Ops op)
+
+hpc_mlir_library(hpc_dialect
+  Attributes.cpp
+  Dialect.cpp
+  ElementEmitter.cpp
+  Index.cpp
+  OpArithmetic.cpp
+  OpDecompositions.cpp
+  OpFolders.cpp
+  OpMovement.cpp
+  OpShapes.cpp
+  OpSharding.cpp
+  Placement.cpp
+  Queries.cpp
+  ShardingRule.cpp
+  Strided.cpp
+  TensorBuilder.cpp)

@@ -1,0 +1,48 @@
+// Questions that passes ask about ops and values.
+#include "dialects/hpc/Ops.h"
+
+namespace hpc {
+
+StringRef WeightOp::getFirstName() {
+  return cast<mlir::StringAttr>(getNames()[0]).getValue();
+}
+
+Shape WeightOp::getWindowOffsets() {
+  if (std::optional<ArrayRef<int64_t>> offsets = getOffsets())
+    return Shape(*offsets);
+  return Shape(getShape().size(), 0);
+}
+
+ArrayRef<int64_t> WeightOp::getWindowSizes() {
+  return getSizes().value_or(getShape());
+}
+
+std::optional<double> splatOf(Value value) {
+  while (auto view = value.getDefiningOp<ViewLike>())
+    value = view->getOperand(0);
+  auto constant = value.getDefiningOp<ConstantOp>();
+  if (!constant || !constant.getValue().isSplat())
+    return std::nullopt;
+  auto element = constant.getValue().getSplatValue<mlir::Attribute>();
+  if (auto number = dyn_cast<mlir::FloatAttr>(element))
+    return number.getValueAsDouble();
+  const Type type = elementOf(value);
+  return cast<mlir::IntegerAttr>(element).getValue().roundToDouble(
+      /*isSigned=*/!type.isUnsignedInteger() && !type.isInteger(1));
+}
+
+WeightOp weightBehind(Value value) {
+  while (llvm::isa_and_nonnull<TransposeOp, CastOp, ConstrainOp>(
+      value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value.getDefiningOp<WeightOp>();
+}
+
+std::optional<int64_t> countRowDims(ArrayRef<int64_t> shape, int64_t rows) {
+  for (int64_t count = 0; count <= std::ssize(shape); ++count)
+    if (productOf(shape.take_front(count)) == rows)
+      return count;
+  return std::nullopt;
+}
+
+} // namespace hpc
