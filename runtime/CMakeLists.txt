@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.28)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   project(hpc-runtime LANGUAGES C CXX)
   set(HPC_RUNTIME_ALONE ON)
-  option(HPC_RUNTIME_TESTS "Build the runtime's unit tests" OFF)
+  option(HPC_RUNTIME_TESTS "Build the unit tests and benchmarks" OFF)
 endif()
 include(${CMAKE_CURRENT_SOURCE_DIR}/../cmake/Settings.cmake)
 
@@ -27,11 +27,19 @@ add_library(
   hpc_artifact STATIC
   ${schema_folder}/Artifact_generated.h
   artifact/Container.cpp
+  artifact/Describe.cpp
+  artifact/RankGrid.cpp
+  artifact/Reader.cpp
+  artifact/Validate.cpp
   artifact/Writer.cpp
+  io/Checkpoint.cpp
   io/Safetensors.cpp
+  io/Shard.cpp
   support/AtomicFile.cpp
   support/File.cpp
-  support/Isa.cpp)
+  support/Host.cpp
+  support/Isa.cpp
+  support/Mapping.cpp)
 target_include_directories(
   hpc_artifact SYSTEM
   PUBLIC ${HPC_FLATBUFFERS_INCLUDE}
@@ -39,22 +47,50 @@ target_include_directories(
 target_link_libraries(hpc_artifact PUBLIC fmt::fmt
                       PRIVATE nlohmann_json::nlohmann_json ${HPC_XXHASH})
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kernels/CMakeLists.txt)
-  add_subdirectory(kernels)
-endif()
+# Starts ranks and connects them.
+add_library(
+  hpc_ranks STATIC
+  launcher/CpuPlan.cpp
+  launcher/Launcher.cpp
+  transport/Exchange.cpp
+  transport/Reduce.cpp
+  transport/SharedMemory.cpp)
+target_link_libraries(hpc_ranks PUBLIC hpc_artifact)
+
+add_subdirectory(kernels)
+
+# Runs artifacts.
+add_library(
+  hpc_runtime STATIC
+  driver/FindWeights.cpp
+  driver/Info.cpp
+  driver/Measurements.cpp
+  driver/OutputCheck.cpp
+  driver/ResultFiles.cpp
+  driver/Run.cpp
+  driver/SelectEntry.cpp
+  executor/CheckRange.cpp
+  executor/Executor.cpp
+  executor/RankWeights.cpp
+  executor/TorchFallback.cpp)
+target_link_libraries(
+  hpc_runtime
+  PUBLIC hpc_ranks
+  PRIVATE hpc_kernels nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 option(HPC_TORCH_PLUGIN "Build the LibTorch plug-in, if LibTorch is found" ON)
-if(HPC_TORCH_PLUGIN AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/plugins/CMakeLists.txt)
+if(HPC_TORCH_PLUGIN)
   find_package(Torch QUIET)
   if(Torch_FOUND)
     add_subdirectory(plugins)
   endif()
 endif()
 
-if(HPC_RUNTIME_ALONE AND EXISTS ${HPC_SOURCE_DIR}/tools/hpc-run/CMakeLists.txt)
+if(HPC_RUNTIME_ALONE)
   add_subdirectory(${HPC_SOURCE_DIR}/tools/hpc-run tools/hpc-run)
-endif()
-if(HPC_RUNTIME_ALONE AND HPC_RUNTIME_TESTS)
-  enable_testing()
-  add_subdirectory(${HPC_SOURCE_DIR}/test/runtime test/runtime)
+  if(HPC_RUNTIME_TESTS)
+    enable_testing()
+    add_subdirectory(${HPC_SOURCE_DIR}/test/runtime test/runtime)
+    add_subdirectory(${HPC_SOURCE_DIR}/benchmarks/collectives benchmarks)
+  endif()
 endif()

@@ -1,0 +1,69 @@
+#include "runtime/artifact/Describe.h"
+
+#include "runtime/support/Shape.h"
+
+#include <algorithm>
+
+namespace hpc {
+namespace {
+
+const char *nameOf(fb::CollectiveKind kind) {
+  switch (kind) {
+  case fb::CollectiveKind::AllGather:
+    return "all_gather";
+  case fb::CollectiveKind::ReduceScatter:
+    return "reduce_scatter";
+  case fb::CollectiveKind::AllReduce:
+    return "all_reduce";
+  }
+  __builtin_unreachable();
+}
+
+} // namespace
+
+std::string opNameOf(const fb::CallT &call) {
+  switch (call.op.type) {
+  case fb::Op::Generated:
+    return call.op.AsGenerated()->symbol;
+  case fb::Op::Matmul:
+    return "matmul";
+  case fb::Op::Attention:
+    return "attention";
+  case fb::Op::Collective:
+    return nameOf(call.op.AsCollective()->kind);
+  case fb::Op::CheckRange:
+    return "check_range";
+  case fb::Op::Aten:
+    return call.op.AsAten()->name;
+  case fb::Op::NONE:
+    break;
+  }
+  return "unknown";
+}
+
+std::string describeCall(const fb::CallT &call) {
+  if (call.module_path.empty())
+    return opNameOf(call);
+  return fmt::format("{} ({})", opNameOf(call), call.module_path);
+}
+
+std::string
+describePorts(const std::vector<std::unique_ptr<fb::PortT>> &ports) {
+  std::vector<std::string> parts;
+  parts.reserve(ports.size());
+  for (const auto &port : ports)
+    parts.push_back(fmt::format("{} {}", port->name,
+                                describeType(port->view->dtype, port->shape)));
+  return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::vector<std::string> describeFallbacks(const fb::EntryT &entry) {
+  std::vector<std::string> calls;
+  for (const auto &call : entry.calls)
+    if (call->op.AsAten() &&
+        std::ranges::find(calls, describeCall(*call)) == calls.end())
+      calls.push_back(describeCall(*call));
+  return calls;
+}
+
+} // namespace hpc

@@ -1,0 +1,23 @@
+// Names for the parts of an artifact, in messages and traces.
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+#include <string>
+#include <vector>
+
+namespace hpc {
+
+/// Such as "matmul", "all_reduce" or "aten::cumsum.default".
+std::string opNameOf(const fb::CallT &call);
+
+/// Such as "all_reduce (model.layers.0.mlp)".
+std::string describeCall(const fb::CallT &call);
+
+/// Such as "input_ids i64[2, 128], mask bool[2, 128]".
+std::string describePorts(const std::vector<std::unique_ptr<fb::PortT>> &ports);
+
+/// The calls that run through LibTorch, without repeats.
+std::vector<std::string> describeFallbacks(const fb::EntryT &entry);
+
+} // namespace hpc

@@ -1,0 +1,77 @@
+#include "runtime/artifact/RankGrid.h"
+
+#include "runtime/support/Shape.h"
+
+#include <algorithm>
+
+namespace hpc {
+
+RankGrid::RankGrid(const fb::ArtifactT &artifact) {
+  for (const auto &axis : artifact.mesh)
+    sizes.push_back(axis->size);
+}
+
+int RankGrid::rankCount() const {
+  return static_cast<int>(elementCount(sizes));
+}
+
+std::vector<int64_t> RankGrid::coordinates(int rank) const {
+  std::vector<int64_t> result = rowMajorStrides(sizes);
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    result[axis] = rank / result[axis] % sizes[axis];
+  return result;
+}
+
+std::vector<int> RankGrid::group(std::span<const int> axes, int rank) const {
+  std::vector<int64_t> strides = rowMajorStrides(sizes);
+  std::vector<int64_t> own = coordinates(rank);
+  std::vector<int> members = {rank};
+  for (int axis : axes) {
+    std::vector<int> expanded;
+    for (int member : members)
+      for (int64_t i = 0; i < sizes[axis]; ++i)
+        expanded.push_back(
+            static_cast<int>(member + (i - own[axis]) * strides[axis]));
+    members = std::move(expanded);
+  }
+  return members;
+}
+
+int RankGrid::groupSize(std::span<const int> axes) const {
+  int64_t size = 1;
+  for (int axis : axes)
+    size *= sizes[axis];
+  return static_cast<int>(size);
+}
+
+Shard RankGrid::shardOf(Shard whole, const DimShardings &sharding,
+                        int rank) const {
+  std::vector<int64_t> own = coordinates(rank);
+  for (size_t dim = 0; dim < sharding.size(); ++dim) {
+    int64_t index = 0;
+    for (int axis : sharding[dim]->axes)
+      index = index * sizes[axis] + own[axis];
+    int64_t share = ceilDiv(whole.shape[dim], groupSize(sharding[dim]->axes));
+    whole.narrow(dim, index * share, share);
+  }
+  return whole;
+}
+
+Shard RankGrid::shardOf(const fb::WeightT &weight, int rank) const {
+  return shardOf({weight.offsets, weight.sizes, weight.sizes}, weight.sharding,
+                 rank);
+}
+
+Shard RankGrid::shardOf(const fb::PortT &port, int rank) const {
+  return shardOf(Shard::whole(port.shape), port.sharding, rank);
+}
+
+bool RankGrid::isFirstReplica(const fb::PortT &port, int rank) const {
+  std::vector<int64_t> own = coordinates(rank);
+  for (const auto &dim : port.sharding)
+    for (int axis : dim->axes)
+      own[axis] = 0;
+  return std::ranges::all_of(own, [](int64_t index) { return index == 0; });
+}
+
+} // namespace hpc

@@ -1,0 +1,123 @@
+#include "runtime/driver/FindWeights.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/Shape.h"
+#include "runtime/support/Text.h"
+
+#include <set>
+
+namespace hpc {
+namespace {
+
+using StoredTensors = std::map<int, const fb::StoredTensorT *>;
+
+/// Turns the model's names into a checkpoint's. Hugging Face saves a base model
+/// as "h.0.ln_1.weight" and loads that into "transformer.h.0.ln_1.weight", and
+/// the other way round.
+struct Renaming {
+  std::string dropped;
+  std::string added;
+
+  auto operator<=>(const Renaming &) const = default;
+
+  [[nodiscard]] std::string apply(const std::string &name) const {
+    return added + name.substr(name.starts_with(dropped) ? dropped.size() : 0);
+  }
+
+  [[nodiscard]] const FileTensor *find(const fb::StoredTensorT &tensor,
+                                       const Checkpoint &checkpoint) const {
+    for (const std::string &name : tensor.names)
+      if (auto found = checkpoint.tensors().find(apply(name));
+          found != checkpoint.tensors().end())
+        return &found->second;
+    return nullptr;
+  }
+};
+
+/// One renaming serves all names, and only if it finds more of the checkpoint's
+/// tensors than the plain names do. So a missing tensor is never taken from
+/// another module.
+Renaming chooseRenaming(const StoredTensors &tensors,
+                        const Checkpoint &checkpoint) {
+  auto prefixOf = [](const std::string &name, size_t from = 0) {
+    size_t dot = name.find('.', from);
+    return dot == std::string::npos ? "" : name.substr(0, dot + 1);
+  };
+  std::set<Renaming> candidates = {{}};
+  for (auto [index, tensor] : tensors) {
+    for (const std::string &name : tensor->names) {
+      // The second prefix serves a model that the user wrapped in a module.
+      std::string first = prefixOf(name);
+      candidates.insert({.dropped = first});
+      candidates.insert({.dropped = prefixOf(name, first.size())});
+    }
+  }
+  for (const auto &[name, tensor] : checkpoint.tensors())
+    candidates.insert({.added = prefixOf(name)});
+
+  Renaming best;
+  size_t mostFound = 0;
+  for (const Renaming &candidate : candidates) {
+    std::set<const FileTensor *> found;
+    for (auto [index, tensor] : tensors)
+      found.insert(candidate.find(*tensor, checkpoint));
+    found.erase(nullptr);
+    if (found.size() > mostFound) {
+      best = candidate;
+      mostFound = found.size();
+    }
+    if (mostFound == tensors.size())
+      break;
+  }
+  return best;
+}
+
+bool fits(const TensorInfo &given, const fb::StoredTensorT &tensor) {
+  return given.shape == tensor.shape &&
+         (given.dtype == tensor.dtype ||
+          (isFloat(given.dtype) && isFloat(tensor.dtype)));
+}
+
+} // namespace
+
+TensorSources findWeights(const ArtifactFile &artifact, const fb::EntryT &entry,
+                          const std::optional<Checkpoint> &checkpoint) {
+  const fb::ArtifactT &table = artifact.table();
+  TensorSources sources;
+  StoredTensors replaceable;
+  for (auto [weight, call] : weightsUsedBy(entry)) {
+    int index = table.weights[weight]->tensor;
+    const fb::StoredTensorT &tensor = *table.tensors[index];
+    if (tensor.blob >= 0)
+      sources[index] = artifact.valuesOf(tensor);
+    else if (!checkpoint)
+      throw Error("'{}' was compiled without its weights, such as '{}'; give "
+                  "--weights a safetensors file or a Hugging Face folder",
+                  artifact.path(), tensor.names.front());
+    if (tensor.role != fb::Role::Constant)
+      replaceable[index] = &tensor;
+  }
+  if (!checkpoint)
+    return sources;
+
+  Renaming renaming = chooseRenaming(replaceable, *checkpoint);
+  std::vector<std::string> problems;
+  for (auto [index, tensor] : replaceable) {
+    const FileTensor *given = renaming.find(*tensor, *checkpoint);
+    if (given && fits(given->info, *tensor))
+      sources[index] = *given;
+    else if (given || tensor->role == fb::Role::Parameter || tensor->blob < 0)
+      problems.push_back(fmt::format(
+          "'{}' is {}; expected {}", fmt::join(tensor->names, "' or '"),
+          given ? describeType(given->info.dtype, given->info.shape)
+                : "missing",
+          describeType(tensor->dtype, tensor->shape)));
+  }
+  if (!problems.empty())
+    throw Error("the weights in '{}' do not fit '{}':{}\nGive the weights of "
+                "the model that was compiled, under its state_dict names.",
+                checkpoint->path(), artifact.path(), indentedLines(problems));
+  return sources;
+}
+
+} // namespace hpc

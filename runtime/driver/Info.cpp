@@ -1,0 +1,75 @@
+#include "runtime/driver/Info.h"
+
+#include "runtime/artifact/Describe.h"
+#include "runtime/artifact/Reader.h"
+#include "runtime/executor/RankWeights.h"
+#include "runtime/support/Shape.h"
+#include "runtime/support/Text.h"
+
+#include <algorithm>
+
+namespace hpc {
+namespace {
+
+void printRow(std::string_view heading, std::string_view text) {
+  fmt::println("{:<15}{}", heading, text);
+}
+
+std::string listOrNone(const std::vector<std::string> &items) {
+  return items.empty() ? "none" : fmt::format("{}", fmt::join(items, ", "));
+}
+
+std::string describeMesh(const fb::ArtifactT &artifact) {
+  std::string text = countOf(RankGrid(artifact).rankCount(), "rank");
+  for (const auto &axis : artifact.mesh)
+    if (axis->size > 1)
+      text += fmt::format(", {} {}", axis->name, axis->size);
+  return text;
+}
+
+std::string describeWeights(const fb::ArtifactT &artifact) {
+  uint64_t bytes = 0;
+  for (const auto &tensor : artifact.tensors)
+    bytes += byteCount(tensor->dtype, tensor->shape);
+  bool external = std::ranges::any_of(
+      artifact.tensors, [](const auto &tensor) { return tensor->blob < 0; });
+  return fmt::format("{} in {}, {}", describeBytes(bytes),
+                     countOf(artifact.tensors.size(), "tensor"),
+                     external ? "external (give --weights)"
+                              : "in the artifact");
+}
+
+std::string describeCalls(const fb::EntryT &entry) {
+  std::map<std::string, int> counts;
+  for (const auto &call : entry.calls)
+    ++counts[call->op.AsGenerated() ? "generated" : opNameOf(*call)];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto &[name, count] : counts)
+    parts.push_back(fmt::format("{} {}", count, name));
+  return listOrNone(parts);
+}
+
+} // namespace
+
+void printInfo(const std::string &path) {
+  ArtifactFile file(path);
+  const fb::ArtifactT &artifact = file.table();
+  printRow("artifact", path);
+  printRow("target", fmt::format("{}, {}", artifact.device, artifact.arch));
+  printRow("plan", describeMesh(artifact));
+  printRow("weights", describeWeights(artifact));
+  for (const auto &entry : artifact.entries) {
+    fmt::println("");
+    printRow("inputs", describePorts(entry->inputs));
+    printRow("outputs", describePorts(entry->outputs));
+    printRow("calls", describeCalls(*entry));
+    printRow("fallback ops", listOrNone(describeFallbacks(*entry)));
+    printRow("memory",
+             fmt::format("{} of weights and {} of arena for each rank",
+                         describeBytes(plannedWeightBytes(artifact, *entry)),
+                         describeBytes(entry->arena_bytes)));
+  }
+}
+
+} // namespace hpc

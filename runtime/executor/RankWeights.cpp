@@ -1,0 +1,85 @@
+#include "runtime/executor/RankWeights.h"
+
+#include "runtime/artifact/Views.h"
+
+namespace hpc {
+namespace {
+
+constexpr uint64_t weightAlignment = 64;
+
+uint64_t shardBytes(const fb::ArtifactT &artifact, int index) {
+  const fb::WeightT &weight = *artifact.weights[index];
+  return byteCount(artifact.tensors[weight.tensor]->dtype,
+                   RankGrid(artifact).shardOf(weight, 0).shape);
+}
+
+std::unique_ptr<PackedWeight> pack(Device &device, const FileTensor &source,
+                                   const Shard &shard,
+                                   const fb::CallT &matmul) {
+  const fb::ViewT &lhs = *matmul.inputs[0];
+  const fb::ViewT &rhs = *matmul.inputs[1];
+  MatrixSource matrix{.dtype = rhs.dtype,
+                      .k = lhs.shape.back(),
+                      .n = rhs.shape.back(),
+                      .transposed = layoutOver(rhs, shard.shape) ==
+                                    MatrixLayout::Transposed,
+                      .read = [&](int64_t row, int64_t rows, int64_t column,
+                                  int64_t columns, void *out) {
+                        Shard block = shard;
+                        block.narrow(0, row, rows);
+                        block.narrow(1, column, columns);
+                        readShard(source, block, rhs.dtype, out);
+                      }};
+  return device.pack(
+      matrix, elementCount(std::span(lhs.shape).first(lhs.shape.size() - 1)));
+}
+
+} // namespace
+
+std::map<int, const fb::CallT *> weightsUsedBy(const fb::EntryT &entry) {
+  std::map<int, const fb::CallT *> firstUses;
+  for (const auto &call : entry.calls)
+    for (const auto &view : call->inputs)
+      if (view->space == fb::Space::Weight)
+        firstUses.emplace(view->weight, call.get());
+  return firstUses;
+}
+
+uint64_t plannedWeightBytes(const fb::ArtifactT &artifact,
+                            const fb::EntryT &entry) {
+  uint64_t bytes = 0;
+  for (auto [index, call] : weightsUsedBy(entry))
+    bytes += shardBytes(artifact, index);
+  return bytes;
+}
+
+RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+                         int rank, const TensorSources &sources, Device &device)
+    : loaded(artifact.weights.size()) {
+  std::map<int, const fb::CallT *> used = weightsUsedBy(entry);
+  uint64_t plainBytes = 0;
+  for (auto [index, call] : used)
+    if (!artifact.weights[index]->packable)
+      plainBytes += roundUp(shardBytes(artifact, index), weightAlignment);
+  memory = Mapping::createPrivate(plainBytes);
+
+  RankGrid grid(artifact);
+  std::byte *next = memory.data();
+  for (auto [index, call] : used) {
+    const fb::WeightT &weight = *artifact.weights[index];
+    const FileTensor &source = sources.at(weight.tensor);
+    Shard shard = grid.shardOf(weight, rank);
+    if (weight.packable) {
+      loaded[index].packed = pack(device, source, shard, *call);
+      totalBytes += loaded[index].packed->bytes();
+      continue;
+    }
+    readShard(source, shard, artifact.tensors[weight.tensor]->dtype, next);
+    loaded[index].plain = next;
+    uint64_t bytes = shardBytes(artifact, index);
+    next += roundUp(bytes, weightAlignment);
+    totalBytes += bytes;
+  }
+}
+
+} // namespace hpc

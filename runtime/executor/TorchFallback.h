@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/kernels/Device.h"
+
+namespace hpc {
+
+/// Binds an op to the LibTorch plug-in, which the first call loads from
+/// ../lib beside this program. `label` names the call in errors.
+std::unique_ptr<Kernel>
+prepareTorchFallback(const fb::AtenT &op, std::span<const TensorView> inputs,
+                     std::span<const TensorView> outputs, int threads,
+                     std::string label);
+
+} // namespace hpc

@@ -1,0 +1,54 @@
+// Moves a rank's part of a tensor between a file and memory, without ever
+// holding more than that part.
+#pragma once
+
+#include "runtime/io/Safetensors.h"
+
+#include <functional>
+#include <span>
+#include <vector>
+
+namespace hpc {
+
+/// The box [offsets, offsets + sizes) of a whole tensor. In memory it fills the
+/// leading corner of a contiguous tensor of `shape`; the rest is padding.
+struct Shard {
+  std::vector<int64_t> offsets;
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> shape;
+
+  static Shard whole(const std::vector<int64_t> &shape);
+
+  /// Keeps `length` entries of `dim` from `start` on, padding included.
+  void narrow(size_t dim, int64_t start, int64_t length);
+};
+
+/// A whole tensor in a file that outlives it.
+struct FileTensor {
+  const File *file = nullptr;
+  TensorInfo info;
+};
+
+/// Elements that are contiguous both in the whole tensor and in the shard.
+struct Run {
+  int64_t wholeIndex;
+  int64_t shardIndex;
+  int64_t count;
+};
+
+/// Visits all of `shard` but its padding, at most `maxCount` elements at once.
+void forEachRun(std::span<const int64_t> wholeShape, const Shard &shard,
+                int64_t maxCount, const std::function<void(Run)> &visit);
+
+/// Reads `count` elements from `index` on, converted to `dtype`.
+void readElements(const FileTensor &tensor, int64_t index, int64_t count,
+                  fb::DType dtype, void *out);
+
+/// Fills `out` with the shard, converted to `dtype`, and zeros as padding.
+void readShard(const FileTensor &tensor, const Shard &shard, fb::DType dtype,
+               void *out);
+
+/// Writes the shard, without its padding, to its place in the whole tensor.
+void writeShard(const FileTensor &tensor, const Shard &shard, const void *data);
+
+} // namespace hpc

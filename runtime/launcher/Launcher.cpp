@@ -1,0 +1,204 @@
+#include "runtime/launcher/Launcher.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Host.h"
+#include "runtime/support/Mapping.h"
+#include "runtime/support/Signals.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+using namespace std::chrono_literals;
+
+namespace hpc {
+namespace {
+
+/// Time stopped is counted in ticks, so that time for which the whole job was
+/// suspended does not count.
+constexpr std::chrono::nanoseconds tickTime = 100ms;
+/// A peer that waits for a stopped rank can name the collective, so it gets
+/// this long to speak first.
+constexpr auto stoppedGrace = 2s;
+
+/// What a rank leaves for the launcher, which reads it after the rank's exit.
+struct Outcome {
+  bool finished;
+  std::array<char, 8191> error;
+};
+
+class RankProcess {
+public:
+  RankProcess(int rank, pid_t pid, const Outcome &outcome)
+      : rank(rank), pid(pid), outcome(outcome) {}
+  RankProcess(const RankProcess &) = delete;
+  RankProcess &operator=(const RankProcess &) = delete;
+  ~RankProcess() {
+    kill();
+    while (running && waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+    }
+  }
+
+  void kill() const {
+    if (running)
+      ::kill(pid, SIGKILL);
+  }
+
+  /// Throws an Error if the rank has failed.
+  void poll() {
+    int status = 0;
+    while (running &&
+           waitpid(pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == pid) {
+      stopped = WIFSTOPPED(status);
+      stoppedFor = {};
+      running = stopped || WIFCONTINUED(status);
+      if (!running)
+        requireSuccess(status);
+    }
+  }
+
+  void tick(std::chrono::duration<double> timeout) {
+    if (stopped && (stoppedFor += tickTime) >= timeout + stoppedGrace)
+      throw Error("timed out after {} s waiting for rank {}, which a signal "
+                  "has stopped; to pause a rank for longer, raise --timeout",
+                  timeout.count(), rank);
+  }
+
+  [[nodiscard]] bool isRunning() const { return running; }
+
+private:
+  void requireSuccess(int status) const {
+    if (outcome.error.front() != '\0')
+      throw Error("{}", outcome.error.data());
+    if (WIFSIGNALED(status)) {
+      int signal = WTERMSIG(status);
+      throw Error("rank {} was killed by signal {} ({}){}", rank, signal,
+                  strsignal(signal),
+                  signal == SIGKILL
+                      ? "; if nobody sent it, the machine ran out of memory"
+                      : "");
+    }
+    if (!outcome.finished)
+      throw Error("rank {} exited early, with status {}", rank,
+                  WEXITSTATUS(status));
+  }
+
+  int rank;
+  pid_t pid;
+  const Outcome &outcome;
+  bool running = true;
+  bool stopped = false;
+  std::chrono::nanoseconds stoppedFor{};
+};
+
+/// Never unwinds into the launcher's frames, whose destructors are not ours.
+[[noreturn]] void runRank(int rank, pid_t launcher, Outcome &outcome,
+                          const std::function<void(int)> &rankMain) noexcept {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != launcher)
+    _exit(EXIT_FAILURE);
+  auto report = [&](const std::string &message) {
+    message.copy(outcome.error.data(), outcome.error.size() - 1);
+  };
+  try {
+    rankMain(rank);
+    outcome.finished = true;
+  } catch (const Error &error) {
+    report(error.what());
+  } catch (const std::bad_alloc &) {
+    report(fmt::format("rank {} ran out of memory", rank));
+  } catch (const std::exception &error) {
+    report(fmt::format("rank {} failed: {}", rank, error.what()));
+  }
+  std::fflush(nullptr);
+  _exit(outcome.finished ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+std::vector<int> signalsToWatch() {
+  std::vector<int> signals(terminationSignals.begin(),
+                           terminationSignals.end());
+  // Under nohup, a hang-up is not meant for us.
+  struct sigaction hangUp{};
+  if (sigaction(SIGHUP, nullptr, &hangUp) == 0 && hangUp.sa_handler == SIG_IGN)
+    std::erase(signals, SIGHUP);
+  signals.push_back(SIGCHLD);
+  return signals;
+}
+
+void supervise(std::deque<RankProcess> &ranks, const sigset_t &signals,
+               std::chrono::duration<double> timeout) {
+  timespec tick{0, tickTime.count()};
+  while (std::ranges::any_of(ranks, &RankProcess::isRunning)) {
+    int signal = sigtimedwait(&signals, nullptr, &tick);
+    if (signal > 0 && signal != SIGCHLD)
+      throw Interrupted{signal};
+    for (RankProcess &rank : ranks) {
+      rank.poll();
+      if (signal < 0)
+        rank.tick(timeout);
+    }
+  }
+}
+
+} // namespace
+
+void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
+                 const std::function<void(int rank)> &rankMain) {
+  // If it is inherited as ignored, exit statuses are thrown away.
+  std::signal(SIGCHLD, SIG_DFL);
+  BlockedSignals watched(signalsToWatch());
+  SharedArray<Outcome> outcomes(cpus.rankCount());
+  std::deque<RankProcess> ranks;
+  pid_t launcher = getpid();
+  std::fflush(nullptr);
+  try {
+    for (int rank = 0; rank < cpus.rankCount(); ++rank) {
+      pid_t pid = fork();
+      if (pid < 0)
+        throw Error("cannot start rank {}: {}; check `ulimit -u`", rank,
+                    lastSystemError());
+      if (pid == 0) {
+        watched.release();
+        pinToCpus(cpus.cpusOf(rank));
+        runRank(rank, launcher, outcomes[rank], rankMain);
+      }
+      ranks.emplace_back(rank, pid, outcomes[rank]);
+    }
+    supervise(ranks, watched.set(), timeout);
+  } catch (...) {
+    // Large ranks take a while to die, so start them all before reaping any.
+    for (const RankProcess &rank : ranks)
+      rank.kill();
+    throw;
+  }
+}
+
+void refuseOtherLaunchers() {
+  struct Launcher {
+    const char *name;
+    /// Set by the launcher alone, and not by a job script around it.
+    const char *marker;
+    const char *taskCount;
+  };
+  static constexpr auto launchers = std::to_array<Launcher>({
+      {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+      {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS"},
+      {"mpirun", "PMI_RANK", "PMI_SIZE"},
+      {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE"},
+  });
+  for (const Launcher &launcher : launchers) {
+    const char *tasks = std::getenv(launcher.taskCount);
+    if (std::getenv(launcher.marker) && tasks &&
+        std::strtol(tasks, nullptr, 10) > 1)
+      throw Error("started by {} as one of {} tasks, which is not supported; "
+                  "run hpc-run once, and it starts the ranks itself",
+                  launcher.name, tasks);
+  }
+}
+
+} // namespace hpc

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "runtime/launcher/CpuPlan.h"
+
+#include <chrono>
+#include <functional>
+
+namespace hpc {
+
+/// Thrown when a signal asked this process to end. The ranks are gone by then.
+struct Interrupted {
+  int signal;
+};
+
+/// Forks a process for each rank, runs `rankMain` in it, and waits for all.
+///
+/// If a rank throws, dies, exits by itself or stays stopped for `timeout`, all
+/// are killed and one Error says why. No rank outlives this process, even if
+/// that is killed. The caller must not have started any thread.
+void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
+                 const std::function<void(int rank)> &rankMain);
+
+/// Throws an Error if this process is one of several that mpirun, srun or
+/// torchrun started: each would run the whole job, and write the same files.
+void refuseOtherLaunchers();
+
+} // namespace hpc

@@ -1,0 +1,42 @@
+#include "runtime/support/Mapping.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Shape.h"
+#include "runtime/support/Text.h"
+
+#include <sys/mman.h>
+
+namespace hpc {
+
+constexpr size_t pageBytes = size_t{4} << 10;
+constexpr size_t hugePageBytes = size_t{2} << 20;
+
+Mapping::Mapping(size_t size, size_t alignment, int flags) {
+  size_t reserved = roundUp(size, alignment) + alignment;
+  void *address = mmap(nullptr, reserved, PROT_READ | PROT_WRITE,
+                       flags | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED)
+    throw Error("cannot reserve {} of memory: {}; check `ulimit -v`, or "
+                "compile for a smaller batch",
+                describeBytes(size), lastSystemError());
+  region = {address, Unmap{reserved}};
+  start = reinterpret_cast<std::byte *>(
+      roundUp(reinterpret_cast<uintptr_t>(address), alignment));
+}
+
+Mapping Mapping::createPrivate(size_t size) {
+  Mapping mapping(size, hugePageBytes, MAP_PRIVATE);
+  // Only a hint: without huge pages it is slower, but works.
+  if (size >= hugePageBytes / 2)
+    madvise(mapping.data(), roundUp(size, hugePageBytes), MADV_HUGEPAGE);
+  return mapping;
+}
+
+Mapping Mapping::createShared(size_t size) {
+  return {size, pageBytes, MAP_SHARED};
+}
+
+void Mapping::Unmap::operator()(void *address) const { munmap(address, size); }
+
+} // namespace hpc

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <type_traits>
+
+namespace hpc {
+
+/// Zeroed memory straight from the kernel. A page costs nothing until touched.
+class Mapping {
+public:
+  Mapping() = default;
+
+  /// For this process alone, on huge pages where the kernel grants them.
+  static Mapping createPrivate(size_t size);
+  /// Shared with processes forked later. It has no name, so it is not limited
+  /// by /dev/shm and ends with its last user.
+  static Mapping createShared(size_t size);
+
+  [[nodiscard]] std::byte *data() const { return start; }
+
+private:
+  struct Unmap {
+    size_t size;
+    void operator()(void *address) const;
+  };
+
+  Mapping(size_t size, size_t alignment, int flags);
+
+  std::unique_ptr<void, Unmap> region{nullptr, Unmap{0}};
+  std::byte *start = nullptr;
+};
+
+/// An array that processes forked later share. Elements start as zero bytes.
+template <typename T>
+class SharedArray {
+  static_assert(std::is_trivially_destructible_v<T>);
+
+public:
+  explicit SharedArray(size_t count)
+      : memory(Mapping::createShared(count * sizeof(T))) {}
+
+  T &operator[](size_t index) const {
+    return reinterpret_cast<T *>(memory.data())[index];
+  }
+  [[nodiscard]] std::span<T> slice(size_t first, size_t count) const {
+    return {&(*this)[first], count};
+  }
+
+private:
+  Mapping memory;
+};
+
+} // namespace hpc

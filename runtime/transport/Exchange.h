@@ -1,0 +1,95 @@
+// How ranks on one host hand each other bytes.
+//
+// All ranks go through the same numbered rounds. In a round a rank fills one of
+// its two slots, raises its counter to the round's number, and reads the slots
+// of its group once their counters have got there too:
+//
+//   std::memcpy(exchange.claim(group, label), mine, size);
+//   exchange.publish();
+//   for (int peer : group) use(exchange.receive(peer));
+//
+// A rank publishes round r + 1 only after it has read round r, so the same
+// counter also says when a slot may be filled again. Within one group that is
+// known already; it costs a wait only when the group changes.
+#pragma once
+
+#include "runtime/support/Mapping.h"
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace hpc {
+
+/// The slots and counters of all ranks. Create it before forking them. Its
+/// size is bounded, whatever the tensors'.
+class Staging {
+public:
+  static constexpr int maxRanks = 1024;
+  static constexpr size_t slotsPerRank = 2;
+
+  /// Alone on a pair of cache lines, which CPUs fetch together.
+  struct alignas(128) Counter {
+    std::atomic<uint64_t> round;
+    std::atomic<uint32_t> sleepers;
+  };
+
+  explicit Staging(int ranks);
+
+  [[nodiscard]] int rankCount() const { return ranks; }
+  [[nodiscard]] size_t slotBytes() const { return slotSize; }
+  [[nodiscard]] Counter &counter(int rank) const { return counters[rank]; }
+  [[nodiscard]] std::byte *slot(int rank, uint64_t round) const {
+    return &slots[(rank * slotsPerRank + round % slotsPerRank) * slotSize];
+  }
+
+private:
+  int ranks;
+  size_t slotSize;
+  SharedArray<Counter> counters;
+  SharedArray<std::byte> slots;
+};
+
+struct WaitPolicy {
+  /// The longest wait for a peer.
+  std::chrono::duration<double> timeout;
+  /// Spinning only pays if the peer is not waiting for this CPU.
+  bool ranksHaveOwnCpus = false;
+};
+
+/// One rank's side of the rounds.
+class Exchange {
+public:
+  Exchange(const Staging &staging, int rank, WaitPolicy policy);
+
+  /// Starts a round and returns the slot to fill. `group` must outlive the
+  /// exchange, and `label`, which names the round in errors, the round.
+  std::byte *claim(std::span<const int> group, std::string_view label);
+  void publish();
+  /// The peer's slot, which is valid until this rank's next publish().
+  const std::byte *receive(int peer);
+
+  [[nodiscard]] size_t slotBytes() const { return staging.slotBytes(); }
+
+private:
+  void await(int peer, uint64_t target);
+  bool spin(int peer, uint64_t target);
+  void sleep(int peer, uint64_t target);
+  bool hasReached(int peer, uint64_t target);
+  [[noreturn]] void failAsTimedOut() const;
+
+  const Staging &staging;
+  int rank;
+  WaitPolicy policy;
+  uint64_t round = 0;
+  std::string_view activity;
+  /// The group that was to read each slot when it was last filled.
+  std::array<std::span<const int>, Staging::slotsPerRank> readers;
+  /// Each rank's counter as last read, to spare its cache line.
+  std::vector<uint64_t> seen;
+};
+
+} // namespace hpc

@@ -1,0 +1,235 @@
+// Collectives as rounds of an Exchange, one slot's worth at a time. A byte is
+// copied once into a slot, and from there it is reduced or copied straight to
+// its place; a rank's own share never passes through a slot.
+#include "runtime/transport/SharedMemory.h"
+
+#include "runtime/support/Shape.h"
+#include "runtime/transport/Reduce.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <set>
+
+namespace hpc {
+namespace {
+
+constexpr size_t cacheLineBytes = 64;
+/// Up to this size, a second round costs more than it saves.
+constexpr size_t maxSingleRoundBytes = size_t{8} << 10;
+
+class Collective final : public Kernel {
+public:
+  Collective(Exchange &exchange, std::span<const int> group, int rank,
+             const fb::CollectiveT &op, const TensorView &input,
+             const TensorView &output, std::string label, uint64_t &bytesSent)
+      : exchange(exchange), group(group),
+        self(std::ranges::find(group, rank) - group.begin()), kind(op.kind),
+        reduce(selectReducer(input.dtype, op.reduction)),
+        input(static_cast<const std::byte *>(input.data)),
+        output(static_cast<std::byte *>(output.data)), label(std::move(label)),
+        bytesSent(bytesSent), slots(group.size()), sources(group.size()) {
+    const TensorView &piece =
+        kind == fb::CollectiveKind::AllGather ? input : output;
+    size_t dim = kind == fb::CollectiveKind::AllReduce ? 0 : op.dim;
+    pieceBytes = byteCount(piece.dtype, piece.shape);
+    rowBytes = byteCount(piece.dtype, std::span(piece.shape).subspan(dim));
+    // Whole cache lines if there is room, and else whole elements.
+    shareBytes = exchange.slotBytes() / std::max<size_t>(group.size() - 1, 1);
+    shareBytes -=
+        shareBytes %
+        (shareBytes >= cacheLineBytes ? cacheLineBytes : sizeOf(piece.dtype));
+  }
+
+  void run() override {
+    if (group.size() == 1)
+      std::memcpy(output, input, pieceBytes);
+    else if (kind == fb::CollectiveKind::AllGather)
+      inChunks(exchange.slotBytes(), &Collective::allGather);
+    else if (kind == fb::CollectiveKind::ReduceScatter)
+      inChunks(shareBytes, &Collective::reduceScatter);
+    else if (group.size() == 2 || pieceBytes <= maxSingleRoundBytes)
+      inChunks(exchange.slotBytes(), &Collective::allReduceInOneRound);
+    else
+      inChunks(shareBytes * group.size(), &Collective::allReduceInTwoRounds);
+  }
+
+private:
+  void inChunks(size_t chunkBytes, void (Collective::*move)(size_t, size_t)) {
+    for (size_t start = 0; start < pieceBytes; start += chunkBytes)
+      (this->*move)(start, std::min(chunkBytes, pieceBytes - start));
+  }
+
+  /// The whole tensor is [rows, members, rowBytes], and a piece [rows,
+  /// rowBytes]. This cuts a piece's chunk at the ends of rows, and passes each
+  /// part's offset in the chunk, its offset in the whole for member 0, and its
+  /// size.
+  template <typename Visit>
+  void forEachRow(size_t start, size_t bytes, Visit visit) const {
+    size_t row = start / rowBytes;
+    size_t column = start % rowBytes;
+    for (size_t done = 0; done < bytes; ++row, column = 0) {
+      size_t length = std::min(rowBytes - column, bytes - done);
+      visit(done, row * group.size() * rowBytes + column, length);
+      done += length;
+    }
+  }
+
+  /// Where, in the slot of `sender`, the share meant for `receiver` lies.
+  [[nodiscard]] size_t shareOffset(size_t sender, size_t receiver) const {
+    return (receiver - (receiver > sender ? 1 : 0)) * shareBytes;
+  }
+
+  /// Starts with the next member, so that ranks do not all read the same one.
+  template <typename Visit>
+  void forEachPeer(Visit visit) const {
+    for (size_t step = 1; step < group.size(); ++step)
+      visit((self + step) % group.size());
+  }
+
+  void sendToAll(const std::byte *data, size_t bytes) {
+    std::memcpy(exchange.claim(group, label), data, bytes);
+    exchange.publish();
+    bytesSent += bytes * (group.size() - 1);
+  }
+
+  void allGather(size_t start, size_t bytes) {
+    auto place = [&](size_t member, const std::byte *chunk) {
+      forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
+        std::memcpy(output + whole + member * rowBytes, chunk + at, length);
+      });
+    };
+    sendToAll(input + start, bytes);
+    place(self, input + start);
+    forEachPeer(
+        [&](size_t peer) { place(peer, exchange.receive(group[peer])); });
+  }
+
+  void reduceScatter(size_t start, size_t bytes) {
+    std::byte *slot = exchange.claim(group, label);
+    forEachPeer([&](size_t peer) {
+      forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
+        std::memcpy(slot + shareOffset(self, peer) + at,
+                    input + whole + peer * rowBytes, length);
+      });
+      bytesSent += bytes;
+    });
+    exchange.publish();
+    forEachPeer([&](size_t peer) {
+      slots[peer] = exchange.receive(group[peer]) + shareOffset(peer, self);
+    });
+    forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
+      forEachPeer([&](size_t peer) { sources[peer] = slots[peer] + at; });
+      sources[self] = input + whole + self * rowBytes;
+      reduce(sources, output + start + at, length);
+    });
+  }
+
+  /// Every rank reduces everything.
+  void allReduceInOneRound(size_t start, size_t bytes) {
+    sendToAll(input + start, bytes);
+    sources[self] = input + start;
+    forEachPeer(
+        [&](size_t peer) { sources[peer] = exchange.receive(group[peer]); });
+    reduce(sources, output + start, bytes);
+  }
+
+  /// Every rank reduces its share of the chunk, and hands the result round.
+  void allReduceInTwoRounds(size_t start, size_t bytes) {
+    size_t even = std::min<size_t>(
+        shareBytes, roundUp(ceilDiv(bytes, group.size()), cacheLineBytes));
+    auto begin = [&](size_t member) {
+      return start + std::min(member * even, bytes);
+    };
+    auto size = [&](size_t member) {
+      return begin(member + 1) - begin(member);
+    };
+
+    std::byte *slot = exchange.claim(group, label);
+    forEachPeer([&](size_t peer) {
+      std::memcpy(slot + shareOffset(self, peer), input + begin(peer),
+                  size(peer));
+      bytesSent += size(peer);
+    });
+    exchange.publish();
+    sources[self] = input + begin(self);
+    forEachPeer([&](size_t peer) {
+      sources[peer] = exchange.receive(group[peer]) + shareOffset(peer, self);
+    });
+    reduce(sources, output + begin(self), size(self));
+
+    sendToAll(output + begin(self), size(self));
+    forEachPeer([&](size_t peer) {
+      std::memcpy(output + begin(peer), exchange.receive(group[peer]),
+                  size(peer));
+    });
+  }
+
+  Exchange &exchange;
+  std::span<const int> group;
+  /// This rank's index in the group.
+  size_t self;
+  fb::CollectiveKind kind;
+  Reducer reduce;
+  const std::byte *input;
+  std::byte *output;
+  std::string label;
+  uint64_t &bytesSent;
+  /// The smaller operand, and its part from the collective's dimension on.
+  size_t pieceBytes;
+  size_t rowBytes;
+  /// The part of a slot that each peer gets, when each gets its own.
+  size_t shareBytes;
+  /// Scratch space, with a pointer for each member.
+  std::vector<const std::byte *> slots;
+  std::vector<const std::byte *> sources;
+};
+
+class SharedMemoryTransport final : public Transport {
+public:
+  SharedMemoryTransport(const Staging &staging, RankGrid grid, int rank,
+                        WaitPolicy policy)
+      : grid(std::move(grid)), rank(rank), exchange(staging, rank, policy),
+        everyone(staging.rankCount()) {
+    std::iota(everyone.begin(), everyone.end(), 0);
+  }
+
+  std::unique_ptr<Kernel> prepare(const fb::CollectiveT &op,
+                                  const TensorView &input,
+                                  const TensorView &output,
+                                  std::string label) override {
+    const std::vector<int> &group =
+        *groups.insert(grid.group(op.axes, rank)).first;
+    return std::make_unique<Collective>(exchange, group, rank, op, input,
+                                        output, std::move(label), sent);
+  }
+
+  void barrier(std::string_view label) override {
+    exchange.claim(everyone, label);
+    exchange.publish();
+    for (int peer : everyone)
+      exchange.receive(peer);
+  }
+
+  [[nodiscard]] uint64_t bytesSent() const override { return sent; }
+
+private:
+  RankGrid grid;
+  int rank;
+  Exchange exchange;
+  std::vector<int> everyone;
+  /// Kept here, because the exchange remembers a group after its kernel ends.
+  std::set<std::vector<int>> groups;
+  uint64_t sent = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Transport> createSharedMemoryTransport(const Staging &staging,
+                                                       const RankGrid &grid,
+                                                       int rank,
+                                                       WaitPolicy policy) {
+  return std::make_unique<SharedMemoryTransport>(staging, grid, rank, policy);
+}
+
+} // namespace hpc

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/kernels/Device.h"
+
+#include <memory>
+#include <string>
+
+namespace hpc {
+
+/// One rank's means of talking to the others.
+///
+/// Every rank must run the same collectives and barriers in the same order.
+/// Reductions add in the group's order, and 16-bit floats in f32, so all ranks
+/// and all reruns get the same bits. A rank that waits too long throws an Error
+/// that names the late rank; the transport is unusable after that.
+class Transport {
+public:
+  virtual ~Transport() = default;
+
+  /// Operands follow the contract in Artifact.fbs. `label` names the call in
+  /// errors. The kernel must not outlive the transport.
+  virtual std::unique_ptr<Kernel> prepare(const fb::CollectiveT &op,
+                                          const TensorView &input,
+                                          const TensorView &output,
+                                          std::string label) = 0;
+
+  /// Returns once every rank has called it.
+  virtual void barrier(std::string_view label) = 0;
+
+  /// All that this rank has sent; a byte counts once for each receiver.
+  [[nodiscard]] virtual uint64_t bytesSent() const = 0;
+};
+
+} // namespace hpc
