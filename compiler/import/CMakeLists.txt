@@ -1,0 +1,34 @@
+find_package(Torch REQUIRED)
+
+add_library(
+  hpc_import STATIC
+  Archive.cpp
+  Call.cpp
+  Example.cpp
+  ExportGraph.cpp
+  ExportProgram.cpp
+  ExportSchema.cpp
+  Fallback.cpp
+  Graph.cpp
+  Import.cpp
+  ScriptInterpreter.cpp
+  ScriptProgram.cpp
+  Tracer.cpp
+  Views.cpp
+  Weights.cpp
+  rules/Formulas.cpp
+  rules/Indexing.cpp
+  rules/Layers.cpp
+  rules/Movement.cpp
+  rules/Pointwise.cpp
+  rules/Reductions.cpp
+  rules/Rules.cpp)
+target_link_libraries(
+  hpc_import
+  PUBLIC hpc_dialect
+  PRIVATE hpc_artifact hpc_aten_arguments nlohmann_json::nlohmann_json torch)
+# Parsing the headers of LibTorch and MLIR is most of the time that a file
+# takes to compile, so files share that work.
+set_target_properties(hpc_import PROPERTIES UNITY_BUILD ON
+                                            UNITY_BUILD_BATCH_SIZE 7)
+target_compile_options(hpc_import PRIVATE -O1)

@@ -1,0 +1,281 @@
+// The torch.export archive: its weights, and its graph's inputs and outputs.
+
+#include "compiler/import/ExportGraph.h"
+#include "compiler/import/Program.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+namespace hpc::importer {
+namespace {
+
+/// The name in the model of what an input spec such as "parameter" stands for.
+std::string stateNameOf(const Tagged &spec) {
+  return spec.value.at(spec.tag + "_name");
+}
+
+bool isState(const Tagged &spec) {
+  return spec.tag == "parameter" || spec.tag == "buffer" ||
+         spec.tag == "tensor_constant";
+}
+
+/// Calls `visit` with each tensor operand's name and the node that takes it.
+template <typename Visit>
+void forEachOperand(const Json &graph, const Visit &visit) {
+  for (const Json &node : graph.at("nodes"))
+    for (const Json &input : node.at("inputs"))
+      if (const Tagged argument(input.at("arg")); argument.tag == "as_tensor")
+        visit(argument.value.at("name").get<std::string>(), node);
+      else if (argument.tag == "as_tensors")
+        for (const Json &item : argument.value)
+          visit(item.at("name").get<std::string>(), node);
+}
+
+class ExportProgram final : public Program {
+public:
+  ExportProgram(Archive &archive, Weights &weights);
+  void run(Tracer &tracer, Example *example) override;
+
+private:
+  [[nodiscard]] const Json &graph() const {
+    return model.at("graph_module").at("graph");
+  }
+  [[nodiscard]] const Json &specs(const char *kind) const {
+    return model.at("graph_module").at("signature").at(kind);
+  }
+  /// The signature of `forward`, with its pytree specs.
+  [[nodiscard]] const Json &call() const {
+    return model.at("graph_module")
+        .at("module_call_graph")
+        .at(0)
+        .at("signature");
+  }
+  [[nodiscard]] Json treeSpec(const char *kind) const {
+    return Json::parse(call().at(kind).get<std::string>()).at(1);
+  }
+
+  void readTensors(const std::string &folder, const std::string &configName);
+  void tieMetaParameters();
+  [[nodiscard]] std::vector<std::string> inputNames() const;
+  Tensor bindInput(const std::string &name, const Json &meta, Tracer &tracer,
+                   Example *example, ShapeConstraints &constraints) const;
+  void bindOutputs(const std::vector<IValue> &results, Tracer &tracer) const;
+
+  struct Stored {
+    Tensor values;
+    bool requiresGrad;
+    const Weight *weight = nullptr;
+  };
+
+  Archive &archive;
+  Json model;
+  std::map<std::string, Stored> state;
+};
+
+ExportProgram::ExportProgram(Archive &archive, Weights &weights)
+    : archive(archive) {
+  if (!archive.has("models/model.json"))
+    throw Error("{} holds no exported program, as a package of AOTInductor "
+                "does not; save the model with torch.export.save",
+                archive.path());
+  model = Json::parse(archive.text("models/model.json"));
+  constexpr int schemaMajor = 8;
+  if (model.at("schema_version").at("major") != schemaMajor ||
+      !archive.has("data/weights/model_weights_config.json"))
+    throw Error("{} comes from PyTorch {}, whose archives hpc cannot read; "
+                "export the model again with PyTorch 2.14",
+                archive.path(), model.value("torch_version", "unknown"));
+  readTensors("data/weights/", "model_weights_config.json");
+  readTensors("data/constants/", "model_constants_config.json");
+  tieMetaParameters();
+
+  for (const Json &json : specs("input_specs")) {
+    const Tagged spec(json);
+    if (!isState(spec))
+      continue;
+    const std::string name = stateNameOf(spec);
+    TORCH_CHECK(state.contains(name), "it lacks the tensor '", name, "'");
+    Stored &stored = state.at(name);
+    const bool isParameter = spec.tag == "parameter";
+    if (isParameter || spec.value.value("persistent", false) ||
+        stored.values.is_meta() || stored.values.nbytes() > maxConstantBytes)
+      stored.weight =
+          &weights.add(name, stored.values, isParameter, !stored.requiresGrad);
+  }
+}
+
+void ExportProgram::readTensors(const std::string &folder,
+                                const std::string &configName) {
+  const Json config = Json::parse(archive.text(folder + configName));
+  for (const auto &[name, entry] : config.at("config").items()) {
+    if (entry.at("use_pickle"))
+      throw Error("'{}' in {} is a tensor subclass or another Python object; "
+                  "export a model that holds plain tensors",
+                  name, archive.path());
+    const Json &meta = entry.at("tensor_meta");
+    const std::string record =
+        folder + entry.at("path_name").get<std::string>();
+    Tensor values = parseTensorMeta(meta);
+    // Fake tensors claim a real device, and leave their record empty.
+    if (values.numel() == 0)
+      values = at::empty(values.sizes(), values.dtype());
+    else if (meta.at("device").at("type") != "meta" &&
+             archive.sizeOf(record) > 0)
+      values = archive.tensor(record, values);
+    state[name] = {values, meta.at("requires_grad")};
+  }
+}
+
+/// Meta tensors have no memory that could show which of them are one.
+void ExportProgram::tieMetaParameters() {
+  const auto tie = [&](const std::string &name, const std::string &other) {
+    Tensor &values = state.at(name).values;
+    const Tensor &otherValues = state.at(other).values;
+    if (values.is_meta() && otherValues.is_meta() &&
+        describe(values) == describe(otherValues))
+      values = otherValues;
+  };
+  if (const std::string record = "extra/hpc_tied_parameters.json";
+      archive.has(record)) {
+    for (const Json &names : Json::parse(archive.text(record)))
+      for (const Json &name : names)
+        tie(name, names.front());
+    return;
+  }
+
+  // The graph uses only one of the tied names. So a module that leaves its own
+  // `weight` unused and takes another module's `weight` is tied to that.
+  std::map<std::string, std::string> metaParameters;
+  for (const Json &json : specs("input_specs"))
+    if (const Tagged spec(json);
+        spec.tag == "parameter" && state.at(stateNameOf(spec)).values.is_meta())
+      metaParameters[spec.value.at("arg").at("name")] = stateNameOf(spec);
+  if (metaParameters.empty())
+    return;
+  std::map<std::string, std::set<std::string>> users;
+  forEachOperand(graph(), [&](const std::string &operand, const Json &node) {
+    if (metaParameters.contains(operand))
+      users[metaParameters.at(operand)].insert(modulePathOfNode(node));
+  });
+  for (const auto &[used, modules] : users)
+    for (const std::string &module : modules)
+      if (const std::string own =
+              memberName(module, used.substr(used.rfind('.') + 1));
+          state.contains(own) && !users.contains(own))
+        tie(own, used);
+}
+
+std::vector<std::string> ExportProgram::inputNames() const {
+  const Json spec = treeSpec("in_spec");
+  const Json &positional = spec.at("children_spec").at(0).at("children_spec");
+  const Json argumentNames = call().value("forward_arg_names", Json());
+  std::vector<std::string> names;
+  for (size_t i = 0; i < positional.size(); ++i)
+    std::ranges::copy(
+        leafNames(positional.at(i), i < argumentNames.size()
+                                        ? argumentNames.at(i).get<std::string>()
+                                        : fmt::format("input{}", i)),
+        std::back_inserter(names));
+  std::ranges::copy(leafNames(spec.at("children_spec").at(1), ""),
+                    std::back_inserter(names));
+  return names;
+}
+
+Tensor ExportProgram::bindInput(const std::string &name, const Json &meta,
+                                Tracer &tracer, Example *example,
+                                ShapeConstraints &constraints) const {
+  const Tensor exported = parseTensorMeta(meta);
+  const Json &sizes = meta.at("sizes");
+  if (!example) {
+    for (const Json &size : sizes)
+      if (!size.contains("as_int"))
+        requireExample(fmt::format("the shape of input '{}' is dynamic", name));
+    return tracer.input(name, exported);
+  }
+  const Tensor given = example->take(name, exported);
+  constraints.check(name, sizes, given);
+  return tracer.input(name,
+                      given.sizes() == exported.sizes() ? exported : given);
+}
+
+void ExportProgram::run(Tracer &tracer, Example *example) {
+  ShapeConstraints constraints(model.at("range_constraints"));
+  const std::vector<std::string> names = inputNames();
+  size_t position = 0;
+  std::string device = "cpu";
+  std::vector<IValue> inputs;
+  for (const Json &json : specs("input_specs")) {
+    const Tagged spec(json);
+    if (isState(spec)) {
+      const std::string name = stateNameOf(spec);
+      const Stored &stored = state.at(name);
+      inputs.emplace_back(
+          stored.weight
+              ? tracer.weight(*stored.weight)
+              : tracer.constant(
+                    stored.values,
+                    fmt::format("{} '{}'",
+                                spec.tag == "buffer" ? "buffer" : "attribute",
+                                name)));
+    } else if (spec.tag == "constant_input") {
+      // The graph has it built in.
+      inputs.emplace_back();
+      ++position;
+    } else if (spec.tag != "user_input") {
+      throw Error("the model has ops with side effects or custom objects, "
+                  "which cannot be compiled; take them out");
+    } else if (const Tagged argument(spec.value.at("arg"));
+               argument.tag == "as_tensor") {
+      const Json &meta = graph()
+                             .at("tensor_values")
+                             .at(argument.value.at("name").get<std::string>());
+      if (meta.at("device").at("type") != "meta")
+        device = meta.at("device").at("type");
+      inputs.emplace_back(
+          bindInput(names.at(position++), meta, tracer, example, constraints));
+    } else if (const auto literal = parseLiteral(argument)) {
+      inputs.push_back(*literal);
+      ++position;
+    } else {
+      throw Error("input '{}' is a number that may vary; make it a tensor, or "
+                  "export it with a fixed value",
+                  names.at(position));
+    }
+  }
+  if (example)
+    example->requireAllTaken();
+  bindOutputs(ExportGraph(graph(), tracer, device).run(inputs), tracer);
+}
+
+void ExportProgram::bindOutputs(const std::vector<IValue> &results,
+                                Tracer &tracer) const {
+  tracer.setSite({});
+  const std::vector<std::string> names = leafNames(treeSpec("out_spec"), "");
+  size_t position = 0;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tagged spec(specs("output_specs").at(i));
+    if (spec.tag == "user_output") {
+      tracer.output(names.at(position++), results[i]);
+    } else if (spec.tag == "buffer_mutation" ||
+               spec.tag == "parameter_mutation") {
+      const std::string kind = spec.tag.substr(0, spec.tag.find('_'));
+      tracer.report("forward",
+                    mutationOf(fmt::format(
+                        "{} '{}'", kind,
+                        spec.value.at(kind + "_name").get<std::string>())));
+    } else if (spec.tag != "user_input_mutation") {
+      throw Error("the model has an output of the kind {}; export its forward "
+                  "pass only",
+                  spec.tag);
+    }
+  }
+}
+
+} // namespace
+
+std::unique_ptr<Program> readExport(Archive &archive, Weights &weights) {
+  return std::make_unique<ExportProgram>(archive, weights);
+}
+
+} // namespace hpc::importer

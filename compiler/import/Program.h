@@ -1,0 +1,39 @@
+#pragma once
+
+#include "compiler/import/Archive.h"
+#include "compiler/import/Example.h"
+#include "compiler/import/Tracer.h"
+#include "compiler/import/Weights.h"
+
+#include <memory>
+
+namespace hpc::importer {
+
+/// A model in one of PyTorch's file formats.
+class Program {
+public:
+  virtual ~Program() = default;
+  /// Runs the model once. `example` is null if the user gave none.
+  virtual void run(Tracer &tracer, Example *example) = 0;
+};
+
+/// Both add the model's parameters and buffers to `weights`.
+std::unique_ptr<Program> readExport(Archive &archive, Weights &weights);
+std::unique_ptr<Program> readTorchScript(Archive &archive, Weights &weights);
+
+/// The name of the member `key` of an input or output.
+inline std::string memberName(const std::string &outer,
+                              const std::string &key) {
+  return outer.empty() ? key : outer + '.' + key;
+}
+
+inline Unsupported unknownOp() {
+  return Unsupported("is not an op of LibTorch; write it with torch ops");
+}
+
+[[noreturn]] inline void requireExample(std::string_view reason) {
+  throw Error("{}; give a batch of inputs with --example FILE.safetensors",
+              reason);
+}
+
+} // namespace hpc::importer

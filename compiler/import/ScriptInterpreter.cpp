@@ -1,0 +1,239 @@
+#include "compiler/import/ScriptInterpreter.h"
+
+#include "compiler/import/Program.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+namespace hpc::importer {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+/// A loop that is longer is taken to have no end.
+constexpr int64_t maxIterations = int64_t{1} << 20;
+
+Site siteOfScriptNode(const jit::Node *node, Site site) {
+  const jit::SourceRange range = node->sourceRange();
+  const auto original = range.findSourceRangeThatGenerated();
+  if (const auto place = original.value_or(range).file_line_col())
+    site.moveTo(std::get<0>(*place), std::get<1>(*place));
+  return site;
+}
+
+/// The nodes that only pack and unpack values.
+std::optional<std::vector<IValue>>
+runContainerNode(const jit::Node *node, const std::vector<IValue> &inputs) {
+  using c10::ivalue::Tuple;
+  switch (node->kind()) {
+  case prim::ListConstruct: {
+    c10::impl::GenericList list(node->output()->type()->containedType(0));
+    for (const IValue &input : inputs)
+      list.push_back(input);
+    return {{list}};
+  }
+  case prim::ListUnpack:
+    return inputs.front().toListRef().vec();
+  case prim::TupleConstruct:
+    return {{Tuple::createNamed(inputs, node->output()->type())}};
+  case prim::TupleUnpack:
+    return inputs.front().toTupleRef().elements().vec();
+  case prim::TupleSlice: {
+    const auto *items = inputs.front().toTupleRef().elements().begin();
+    return {{Tuple::create(std::vector(items + node->i(c10::attr::beg),
+                                       items + node->i(c10::attr::end)))}};
+  }
+  case prim::DictConstruct: {
+    const c10::TypePtr &type = node->output()->type();
+    const c10::impl::GenericDict dict(type->containedType(0),
+                                      type->containedType(1));
+    for (size_t i = 0; i + 1 < inputs.size(); i += 2)
+      dict.insert_or_assign(inputs[i], inputs[i + 1]);
+    return {{dict}};
+  }
+  case prim::CreateObject: {
+    const auto type = node->output()->type()->expect<c10::ClassType>();
+    return {{c10::ivalue::Object::create(
+        c10::StrongTypePtr(type->compilation_unit(), type),
+        type->numAttributes())}};
+  }
+  case prim::isinstance:
+    return {{std::ranges::any_of(
+        node->tys(c10::attr::types), [&](const c10::TypePtr &type) {
+          return inputs.front().type()->isSubtypeOf(*type);
+        })}};
+  default:
+    return std::nullopt;
+  }
+}
+
+} // namespace
+
+ScriptInterpreter::~ScriptInterpreter() {
+  while (!autocasts.empty())
+    autocasts.pop_back();
+}
+
+std::optional<IValue> ScriptInterpreter::run(jit::Function &function,
+                                             const Stack &arguments) {
+  try {
+    return call(function, arguments);
+  } catch (const std::exception &error) {
+    tracer.report(currentOp, error);
+    return std::nullopt;
+  }
+}
+
+IValue ScriptInterpreter::call(jit::Function &function,
+                               const Stack &arguments) {
+  if (!function.isGraphFunction())
+    throw Unsupported("calls {}, which is not TorchScript; write it with torch "
+                      "ops",
+                      function.qualname().qualifiedName());
+  Frame frame{tracer.site()};
+  if (!arguments.empty() && arguments.front().isObject())
+    if (const auto path = paths.find(&arguments.front().toObjectRef());
+        path != paths.end())
+      frame.site.module = path->second;
+  return runBlock(jit::toGraphFunction(function).graph()->block(), arguments,
+                  frame)
+      .at(0);
+}
+
+ScriptInterpreter::Stack ScriptInterpreter::runBlock(jit::Block *block,
+                                                     const Stack &arguments,
+                                                     Frame &frame) {
+  const auto assign = [&](at::ArrayRef<jit::Value *> names,
+                          const Stack &values) {
+    TORCH_CHECK(names.size() == values.size(), "expected ", names.size(),
+                " values, but got ", values.size());
+    for (size_t i = 0; i < names.size(); ++i)
+      frame.values[names[i]] = values[i];
+  };
+  const auto lookUp = [&](at::ArrayRef<jit::Value *> names) {
+    Stack values;
+    for (const jit::Value *name : names)
+      values.push_back(frame.values.at(name));
+    return values;
+  };
+  assign(block->inputs(), arguments);
+  for (jit::Node *node : block->nodes()) {
+    currentOp = node->kind().toQualString();
+    if (node->kind() != prim::Constant && node->kind() != prim::GetAttr)
+      tracer.setSite(siteOfScriptNode(node, frame.site));
+    assign(node->outputs(), runNode(node, lookUp(node->inputs()), frame));
+  }
+  return lookUp(block->outputs());
+}
+
+ScriptInterpreter::Stack
+ScriptInterpreter::runNode(jit::Node *node, Stack inputs, Frame &frame) {
+  if (auto results = runContainerNode(node, inputs))
+    return *results;
+  switch (node->kind()) {
+  case prim::Constant:
+    return {fromFile(jit::toIValue(node->output()).value_or(IValue()))};
+  case prim::GetAttr: {
+    const auto object = inputs.front().toObject();
+    const IValue value = object->getAttr(node->s(c10::attr::name));
+    return {paths.contains(object.get()) ? fromFile(value) : value};
+  }
+  case prim::SetAttr:
+    setAttribute(inputs.front().toObjectRef(), node->s(c10::attr::name),
+                 inputs.back());
+    return {};
+  case prim::CallMethod:
+    return {call(inputs.front().toObjectRef().type()->getMethod(
+                     node->s(c10::attr::name)),
+                 inputs)};
+  case prim::CallFunction:
+    return {
+        call(*node->input(0)->type()->expectRef<c10::FunctionType>().function(),
+             {inputs.begin() + 1, inputs.end()})};
+  case prim::If:
+    return runBlock(node->blocks()[inputs.front().toBool() ? 0 : 1], {}, frame);
+  case prim::Loop:
+    return runLoop(node, inputs, frame);
+  case prim::Enter:
+  case prim::Exit:
+    return runWith(node, inputs.front());
+  case prim::Print:
+  case c10::aten::warn:
+    return Stack(node->outputs().size());
+  case prim::RaiseException:
+    throw Error("the model raises \"{}\"", inputs.front().toStringRef());
+  default:
+    break;
+  }
+  const jit::Operator *op = node->maybeOperator();
+  if (!op)
+    throw unknownOp();
+  if (op->hasOperation() && op->schema().is_vararg())
+    inputs.emplace_back(std::ssize(inputs));
+  op->getOperation(node)(inputs);
+  return inputs;
+}
+
+ScriptInterpreter::Stack
+ScriptInterpreter::runLoop(jit::Node *node, const Stack &inputs, Frame &frame) {
+  // The body maps (iteration, carried...) to (whether to go on, carried...).
+  Stack state(inputs.begin() + 1, inputs.end());
+  for (int64_t i = 0; i < inputs.front().toInt() && state.front().toBool();
+       ++i) {
+    // A condition that was refused is made up, and may never turn false.
+    if (i > 0 && tracer.hasProblems())
+      break;
+    if (i == maxIterations)
+      throw Unsupported("is in a loop that has not ended after {} rounds; give "
+                        "the loop a fixed, short length",
+                        maxIterations);
+    state.front() = i;
+    state = runBlock(node->blocks().front(), state, frame);
+  }
+  return {state.begin() + 1, state.end()};
+}
+
+ScriptInterpreter::Stack ScriptInterpreter::runWith(jit::Node *node,
+                                                    const IValue &manager) {
+  const c10::ivalue::Object &object = manager.toObjectRef();
+  const bool enters = node->kind() == prim::Enter;
+  // TorchScript leaves autocast to an optimization pass.
+  if (object.name().ends_with(".autocast") &&
+      object.getAttr("device").toStringRef() == "cpu") {
+    if (enters)
+      autocasts.emplace_back(
+          object.getAttr("_enabled").toBool(),
+          object.getAttr("fast_dtype").toOptional<at::ScalarType>());
+    else
+      autocasts.pop_back();
+  }
+  return {enters ? call(object.type()->getMethod("__enter__"), {manager})
+                 : call(object.type()->getMethod("__exit__"),
+                        {manager, {}, {}, {}})};
+}
+
+void ScriptInterpreter::setAttribute(c10::ivalue::Object &object,
+                                     const std::string &name,
+                                     const IValue &value) {
+  const auto path = paths.find(&object);
+  if (path == paths.end())
+    object.setAttr(name, value);
+  // `self.count += 1` stores the tensor that it has already changed.
+  else if (!fromFile(object.getAttr(name)).is(value))
+    tracer.report("an assignment",
+                  mutationOf(fmt::format("attribute '{}'",
+                                         memberName(path->second, name))));
+}
+
+IValue ScriptInterpreter::fromFile(const IValue &value) {
+  return mapTensors(value, [&](const Tensor &tensor) {
+    const Weight *weight = weights.find(tensor);
+    return weight ? tracer.weight(*weight)
+                  : tracer.constant(tensor, "a tensor that tracing has stored "
+                                            "as a constant");
+  });
+}
+
+} // namespace hpc::importer

@@ -1,0 +1,304 @@
+// Ops that are formulas in other ATen ops: activations, norms and their kin.
+
+#include "compiler/import/rules/Rules.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/core/Reduction.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/where.h>
+
+#include <numbers>
+
+namespace hpc::importer {
+namespace {
+
+using Formula = Tensor (*)(const Tensor &x, const Call &call);
+
+/// A float function of `self`, which rounds only its result.
+Rule inOpMath(Formula formula) {
+  return [formula](const Call &call, Graph &) -> IValue {
+    const at::ScalarType type = asFloatType(call.self().scalar_type());
+    return formula(widened(call.self().to(type)), call).to(type);
+  };
+}
+
+/// A function of `self` that needs no wider type.
+Rule exactly(Formula formula) {
+  return [formula](const Call &call, Graph &) -> IValue {
+    return formula(call.self(), call);
+  };
+}
+
+/// A function of all tensor operands, which rounds only its result.
+Rule promoting(Formula formula) {
+  return [formula](const Call &call, Graph &) -> IValue {
+    return formula(widened(call.self()), call).to(promotedType(call.tensors()));
+  };
+}
+
+Tensor clamp(Tensor x, const Tensor &least, const Tensor &most) {
+  if (least.defined())
+    x = x.maximum(least);
+  return most.defined() ? x.minimum(most) : x;
+}
+
+Tensor clampToArguments(const Tensor &x, const Call &call) {
+  return clamp(x, call.tensor("min"), call.tensor("max"));
+}
+
+Tensor gelu(const Tensor &x, const Call &call) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  constexpr double cubicTerm = 0.044715;
+  if (call["approximate"].toStringRef() == "tanh")
+    return x * 0.5 *
+           (((x + x * x * x * cubicTerm) * (sqrt2 * inv_sqrtpi)).tanh() + 1);
+  return x * 0.5 * ((x * (1 / sqrt2)).erf() + 1);
+}
+
+Tensor elu(const Tensor &x, const Call &call) {
+  const Tensor below = (x * call.real("input_scale")).expm1();
+  return at::where(x > 0, x, below * call.real("alpha")) * call.real("scale");
+}
+
+Tensor softplus(const Tensor &x, const Call &call) {
+  const double beta = call.real("beta");
+  const Tensor scaled = x * beta;
+  return at::where(scaled > call.real("threshold"), x,
+                   scaled.exp().log1p() / beta);
+}
+
+Tensor hardSigmoid(const Tensor &x, const Call &) {
+  return (x + 3).clamp(0, 6) / 6;
+}
+
+Tensor sign(const Tensor &x, const Call &) {
+  if (x.scalar_type() == at::kBool)
+    return x;
+  return (x > 0).to(x.scalar_type()) - (x < 0).to(x.scalar_type());
+}
+
+/// Where C's remainder has the wrong sign for Python's.
+Tensor signsDiffer(const Tensor &rest, const Tensor &divisor) {
+  return (rest != 0).logical_and((rest < 0) != (divisor < 0));
+}
+
+Tensor remainder(const Tensor &x, const Call &call) {
+  const Tensor divisor = call.tensor("other");
+  const Tensor rest = x.fmod(divisor);
+  return at::where(signsDiffer(rest, divisor), rest + divisor, rest);
+}
+
+Tensor floorDivide(const Tensor &x, const Call &call) {
+  const Tensor divisor = call.tensor("other");
+  const Tensor rest = x.fmod(divisor);
+  // floor(x / divisor) would be off by one where the division rounds up.
+  const Tensor whole = rest.is_floating_point() ? ((x - rest) / divisor).round()
+                                                : x.div(divisor, "trunc");
+  const Tensor floored =
+      whole - signsDiffer(rest, divisor).to(whole.scalar_type());
+  return rest.is_floating_point()
+             ? at::where(divisor == 0, x / divisor, floored)
+             : floored;
+}
+
+Rule logical(Tensor (*combine)(const Tensor &, const Tensor &)) {
+  return [combine](const Call &call, Graph &) -> IValue {
+    return combine(call.self().to(at::kBool),
+                   call.tensor("other").to(at::kBool));
+  };
+}
+
+/// Keeps what `keep`, applied to a matrix of ones, leaves standing.
+Rule triangle(Tensor (Tensor::*keep)(int64_t) const) {
+  return [keep](const Call &call, Graph &) -> IValue {
+    const Tensor x = call.self();
+    const Tensor all = at::ones({x.size(-2), x.size(-1)}, at::kBool);
+    return at::where((all.*keep)(call.integer("diagonal")), x, x.new_zeros({}));
+  };
+}
+
+Shape lastDims(const Tensor &x, const Shape &shape) {
+  const int64_t first = x.dim() - std::ssize(shape);
+  TORCH_CHECK(first >= 0 && x.sizes().slice(first) == at::IntArrayRef(shape),
+              "the input ", x.sizes(), " does not end in ",
+              at::IntArrayRef(shape));
+  Shape dims(shape.size());
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+struct Normalized {
+  Normalized(const Tensor &x, const Shape &dims, double epsilon)
+      : mean(x.mean(dims, /*keepdim=*/true)) {
+    const Tensor centered = x - mean;
+    inverseDeviation =
+        ((centered * centered).mean(dims, /*keepdim=*/true) + epsilon).rsqrt();
+    values = centered * inverseDeviation;
+  }
+
+  Tensor mean;
+  Tensor inverseDeviation;
+  Tensor values;
+};
+
+/// Applies a norm's `weight` and `bias`, each viewed in `shape`.
+Tensor scaleAndShift(Tensor x, const Call &call, at::IntArrayRef shape) {
+  if (call.has("weight"))
+    x = x * widened(call.tensor("weight")).reshape(shape);
+  if (call.has("bias"))
+    x = x + widened(call.tensor("bias")).reshape(shape);
+  return x.to(call.tensor("input").scalar_type());
+}
+
+/// The shape in which a vector broadcasts along dimension 1 of `x`.
+Shape channelShape(const Tensor &x) {
+  Shape shape(x.dim() - 1, 1);
+  shape.at(0) = x.size(1);
+  return shape;
+}
+
+IValue layerNorm(const Call &call, Graph &) {
+  const Tensor x = call.tensor("input");
+  const Shape shape = call.integers("normalized_shape");
+  const Normalized norm(widened(x), lastDims(x, shape), call.real("eps"));
+  return std::tuple(scaleAndShift(norm.values, call, shape),
+                    norm.mean.to(x.scalar_type()),
+                    norm.inverseDeviation.to(x.scalar_type()));
+}
+
+IValue rmsNorm(const Call &call, Graph &) {
+  const Tensor x = widened(call.tensor("input"));
+  const Shape shape = call.integers("normalized_shape");
+  const double least = x.scalar_type() == at::kDouble
+                           ? std::numeric_limits<double>::epsilon()
+                           : std::numeric_limits<float>::epsilon();
+  const Tensor meanSquare = (x * x).mean(lastDims(x, shape), /*keepdim=*/true);
+  return scaleAndShift(
+      x * (meanSquare + (call.has("eps") ? call.real("eps") : least)).rsqrt(),
+      call, shape);
+}
+
+IValue groupNorm(const Call &call, Graph &) {
+  const Tensor x = call.tensor("input");
+  const Normalized norm(
+      widened(x).reshape({call.integer("N"), call.integer("group"), -1}), {2},
+      call.real("eps"));
+  return std::tuple(
+      scaleAndShift(norm.values.reshape(x.sizes()), call, channelShape(x)),
+      norm.mean.squeeze(2).to(x.scalar_type()),
+      norm.inverseDeviation.squeeze(2).to(x.scalar_type()));
+}
+
+IValue batchNorm(const Call &call, Graph &) {
+  const Tensor x = widened(call.tensor("input"));
+  const Shape shape = channelShape(x);
+  if (call.flag("training")) {
+    if (!call.has("running_mean"))
+      return {};
+    throw mutationOf("its running statistics");
+  }
+  const Tensor mean = widened(call.tensor("running_mean")).reshape(shape);
+  const Tensor variance = widened(call.tensor("running_var")).reshape(shape);
+  const Tensor unused = at::empty({0}, x.dtype());
+  return std::tuple(
+      scaleAndShift((x - mean) * (variance + call.real("eps")).rsqrt(), call,
+                    shape),
+      unused, unused);
+}
+
+IValue meanSquaredError(const Call &call, Graph &) {
+  const Tensor loss = (widened(call.self()) - call.tensor("target")).square();
+  const int64_t reduction = call.integer("reduction");
+  const at::ScalarType type = promotedType(call.tensors());
+  if (reduction == at::Reduction::None)
+    return loss.to(type);
+  return (reduction == at::Reduction::Mean ? loss.mean() : loss.sum()).to(type);
+}
+
+} // namespace
+
+RuleTable formulaRules() {
+  using X = const Tensor &;
+  using C = const Call &;
+  return {
+      {"_native_batch_norm_legit_no_training", batchNorm},
+      {"addcdiv", promoting([](X x, C call) {
+         return x + widened(call.tensor("tensor1")) * call.tensor("value") /
+                        call.tensor("tensor2");
+       })},
+      {"addcmul", promoting([](X x, C call) {
+         return x + widened(call.tensor("tensor1")) * call.tensor("value") *
+                        call.tensor("tensor2");
+       })},
+      {"clamp", exactly(clampToArguments)},
+      {"clamp_max", exactly(clampToArguments)},
+      {"clamp_min", exactly(clampToArguments)},
+      {"elu", inOpMath(elu)},
+      {"exp2", inOpMath([](X x, C) { return (x * std::numbers::ln2).exp(); })},
+      {"floor_divide", promoting(floorDivide)},
+      {"gelu", inOpMath(gelu)},
+      {"glu", inOpMath([](X x, C call) {
+         const std::vector<Tensor> halves = x.chunk(2, call.integer("dim"));
+         return halves.at(0) * halves.at(1).sigmoid();
+       })},
+      {"hardsigmoid", inOpMath(hardSigmoid)},
+      {"hardswish",
+       inOpMath([](X x, C call) { return x * hardSigmoid(x, call); })},
+      {"hardtanh", exactly([](X x, C call) {
+         return clamp(x, call.tensor("min_val"), call.tensor("max_val"))
+             .to(x.scalar_type());
+       })},
+      {"isinf", exactly([](X x, C) {
+         return x.abs() == std::numeric_limits<double>::infinity();
+       })},
+      {"isnan", exactly([](X x, C) { return x.ne(x); })},
+      {"leaky_relu", inOpMath([](X x, C call) {
+         return at::where(x > 0, x, x * call.real("negative_slope"));
+       })},
+      {"lerp", promoting([](X x, C call) {
+         return x + (call.tensor("end") - x) * call.tensor("weight");
+       })},
+      {"log10",
+       inOpMath([](X x, C) { return x.log() * std::numbers::log10e; })},
+      {"log2", inOpMath([](X x, C) { return x.log() * std::numbers::log2e; })},
+      {"log_sigmoid", inOpMath([](X x, C) {
+         return x.clamp_max(0) - x.abs().neg().exp().log1p();
+       })},
+      {"logical_and", logical([](X a, X b) { return a.bitwise_and(b); })},
+      {"logical_not",
+       exactly([](X x, C) { return x.to(at::kBool).bitwise_not(); })},
+      {"logical_or", logical([](X a, X b) { return a.bitwise_or(b); })},
+      {"logical_xor", logical([](X a, X b) { return a.bitwise_xor(b); })},
+      {"masked_fill", exactly([](X x, C call) {
+         return at::where(call.tensor("mask"),
+                          call.tensor("value").to(x.scalar_type()), x);
+       })},
+      {"mish", inOpMath([](X x, C) { return x * x.exp().log1p().tanh(); })},
+      {"mse_loss", meanSquaredError},
+      {"native_batch_norm", batchNorm},
+      {"native_dropout",
+       [](C call, Graph &) -> IValue {
+         if (call.real("p") != 0 && (!call.has("train") || call.flag("train")))
+           return {};
+         const Tensor x = call.tensor("input");
+         return std::tuple(x, at::ones(x.sizes(), at::kBool));
+       }},
+      {"native_group_norm", groupNorm},
+      {"native_layer_norm", layerNorm},
+      {"reciprocal", inOpMath([](X x, C) { return x.new_ones({}) / x; })},
+      {"relu", exactly([](X x, C) { return x.clamp_min(0); })},
+      {"remainder", promoting(remainder)},
+      {"rms_norm", rmsNorm},
+      {"rsub", exactly([](X x, C call) {
+         return call.tensor("other").sub(x, call["alpha"].toScalar());
+       })},
+      {"sign", exactly(sign)},
+      {"silu", inOpMath([](X x, C) { return x * x.sigmoid(); })},
+      {"softplus", inOpMath(softplus)},
+      {"tril", triangle(&Tensor::tril)},
+      {"triu", triangle(&Tensor::triu)},
+  };
+}
+
+} // namespace hpc::importer

@@ -1,0 +1,35 @@
+#include "compiler/import/rules/Rules.h"
+
+#include <ATen/OpMathType.h>
+#include <ATen/native/TypeProperties.h>
+
+namespace hpc::importer {
+
+const Rule *findRule(std::string_view op) {
+  static const RuleTable rules = [] {
+    RuleTable all;
+    for (const auto family : {pointwiseRules, formulaRules, reductionRules,
+                              movementRules, indexingRules, layerRules})
+      all.merge(family());
+    return all;
+  }();
+  const auto found = rules.find(op);
+  return found == rules.end() ? nullptr : &found->second;
+}
+
+at::ScalarType promotedType(at::TensorList operands) {
+  at::native::ResultTypeState state;
+  for (const Tensor &operand : operands)
+    state = at::native::update_result_type_state(operand, state);
+  return at::native::result_type(state);
+}
+
+at::ScalarType asFloatType(at::ScalarType type) {
+  return at::isIntegralType(type, /*includeBool=*/true) ? at::kFloat : type;
+}
+
+Tensor widened(const Tensor &x) {
+  return x.to(at::toOpMathType(x.scalar_type()));
+}
+
+} // namespace hpc::importer

@@ -1,0 +1,40 @@
+// The table that maps ATen ops to the hpc dialect. docs/import.md shows how to
+// add to it.
+#pragma once
+
+#include "compiler/import/Call.h"
+
+#include <functional>
+#include <map>
+
+namespace hpc::importer {
+
+class Graph;
+
+/// Computes an op's result, or its tuple of results, for every overload that
+/// writes to no argument. A rule builds hpc ops through the Graph, or calls
+/// other ATen ops, which are traced in turn. It returns None to decline.
+using Rule = std::function<IValue(const Call &, Graph &)>;
+using RuleTable = std::map<std::string_view, Rule>;
+
+RuleTable pointwiseRules();
+RuleTable formulaRules();
+RuleTable reductionRules();
+RuleTable movementRules();
+RuleTable indexingRules();
+RuleTable layerRules();
+
+/// Null if the op, named without "aten::", has no rule.
+const Rule *findRule(std::string_view op);
+
+/// The type that PyTorch's promotion gives these operands.
+at::ScalarType promotedType(at::TensorList operands);
+/// `type` if it is a float, and otherwise f32.
+at::ScalarType asFloatType(at::ScalarType type);
+/// `x` in the type that PyTorch computes it in: f32 for 16-bit floats.
+Tensor widened(const Tensor &x);
+/// `indices`, which end the step unless they lie in [lower, upper).
+Tensor checkedIndices(Graph &graph, const Tensor &indices, int64_t lower,
+                      int64_t upper);
+
+} // namespace hpc::importer

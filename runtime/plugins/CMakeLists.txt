@@ -1,0 +1,7 @@
+# What the importer writes and the plug-in reads.
+add_library(hpc_aten_arguments STATIC AtenArguments.cpp)
+target_link_libraries(hpc_aten_arguments PUBLIC hpc_artifact torch
+                      PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(hpc_torch MODULE TorchPlugin.cpp)
+target_link_libraries(hpc_torch PRIVATE hpc_aten_arguments)

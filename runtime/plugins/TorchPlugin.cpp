@@ -1,0 +1,108 @@
+#include "runtime/plugins/TorchPlugin.h"
+
+#include "runtime/plugins/AtenArguments.h"
+#include "runtime/support/Error.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
+#include <fmt/ranges.h>
+
+#include <memory>
+#include <span>
+
+namespace hpc {
+namespace {
+
+struct BoundCall {
+  c10::OperatorHandle op;
+  std::vector<c10::IValue> arguments;
+  std::vector<at::Tensor> outputs;
+};
+
+/// Keeps exceptions on this side of the C interface.
+template <typename Body>
+const char *messageOf(const Body &body) {
+  thread_local std::string message;
+  try {
+    const c10::InferenceMode inference;
+    body();
+    return nullptr;
+  } catch (const c10::Error &error) {
+    message = error.what_without_backtrace();
+  } catch (const std::exception &error) {
+    message = error.what();
+  }
+  return message.c_str();
+}
+
+c10::OperatorHandle findOp(const std::string &name) {
+  const size_t dot = name.find('.');
+  std::string overload = dot == std::string::npos ? "" : name.substr(dot + 1);
+  if (overload == "default")
+    overload.clear();
+  auto op =
+      c10::Dispatcher::singleton().findSchema({name.substr(0, dot), overload});
+  if (!op)
+    throw Error("this LibTorch has no op {}", name);
+  return *op;
+}
+
+std::vector<at::Tensor> wrap(const HpcTorchTensor *described, int32_t count) {
+  std::vector<at::Tensor> tensors;
+  for (const HpcTorchTensor &tensor : std::span(described, count))
+    tensors.push_back(at::from_blob(
+        tensor.data, at::IntArrayRef(tensor.shape, tensor.rank),
+        at::IntArrayRef(tensor.strides, tensor.rank),
+        at::TensorOptions(toScalarType(static_cast<fb::DType>(tensor.dtype)))));
+  return tensors;
+}
+
+void setThreads(int32_t threads) {
+  messageOf([&] { at::set_num_threads(threads); });
+}
+
+const char *prepare(const char *name, const char *arguments,
+                    const HpcTorchTensor *inputs, int32_t inputCount,
+                    const HpcTorchTensor *outputs, int32_t outputCount,
+                    void **call) {
+  return messageOf([&] {
+    const c10::OperatorHandle op = findOp(name);
+    *call =
+        std::make_unique<BoundCall>(
+            op,
+            decodeArguments(arguments, op.schema(), wrap(inputs, inputCount)),
+            wrap(outputs, outputCount))
+            .release();
+  });
+}
+
+const char *run(void *handle) {
+  return messageOf([&] {
+    const auto &call = *static_cast<const BoundCall *>(handle);
+    std::vector<c10::IValue> stack = call.arguments;
+    call.op.callBoxed(stack);
+    const std::vector<at::Tensor> results = outputsAmong(stack);
+    if (results.size() != call.outputs.size())
+      throw Error("it gave {} tensors, but was compiled for {}", results.size(),
+                  call.outputs.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i].sizes() != call.outputs[i].sizes())
+        throw Error("it gave the shape {}, but was compiled for {}",
+                    results[i].sizes().vec(), call.outputs[i].sizes().vec());
+      call.outputs[i].copy_(results[i]);
+    }
+  });
+}
+
+void release(void *call) { delete static_cast<BoundCall *>(call); }
+
+} // namespace
+} // namespace hpc
+
+const HpcTorchPlugin *hpcTorchPlugin() {
+  static constexpr HpcTorchPlugin plugin = {hpc::setThreads, hpc::prepare,
+                                            hpc::run, hpc::release};
+  return &plugin;
+}
