@@ -52,13 +52,15 @@ struct Buffers {
     values = add(tileKeys * valueSize);
     scores = add(tileKeys * panelWidth);
     untransposed = add(panelWidth * std::max(keySize, valueSize));
+    queryRows = layout.add(rows * sizeof(std::byte *));
+    outRows = layout.add(rows * sizeof(std::byte *));
     maskRows = layout.add(rows * sizeof(std::byte *));
     maskTile = layout.add(sizeof(MaskTile<tileKeys>));
   }
 
   ScratchLayout layout;
   size_t queries, sums, maxima, totals, positions, keys, values, scores,
-      untransposed, maskRows, maskTile;
+      untransposed, queryRows, outRows, maskRows, maskTile;
 };
 
 template <typename T>
@@ -72,15 +74,12 @@ public:
         paddedRows(roundUp(block.rows, panelWidth)) {}
 
   void run() {
-    for (int64_t row = 0; row < paddedRows; row += panelWidth)
-      loadQueries(row);
+    locateRows();
     accumulate(maskCutoff);
     const float *maxima = at(buffers.maxima);
     if (problem.mask && problem.mask->dtype != fb::DType::Bool &&
         *std::min_element(maxima, maxima + block.rows) < safeScore)
       accumulate(minusInfinity);
-    for (int64_t row = 0; row < paddedRows; row += panelWidth)
-      storeOutputs(row);
   }
 
 private:
@@ -96,29 +95,32 @@ private:
            position * tensor.strides[1] + head * tensor.strides[2];
   }
 
-  struct Query {
-    int64_t position, head;
-  };
   /// Lanes past the end of the block repeat its last row.
-  [[nodiscard]] Query queryOf(int64_t row) const {
-    row = block.firstRow + std::min(row, block.rows - 1);
-    return {row / group, block.kvHead * group + row % group};
-  }
-
-  void loadQueries(int64_t first) {
-    float *rows = at(buffers.untransposed);
-    for (int64_t lane = 0; lane < panelWidth; ++lane) {
-      auto [position, head] = queryOf(first + lane);
-      copyRow(vectorOf(problem.q, position, head), rows + lane * keySize,
-              keySize);
-      at<int32_t>(buffers.positions)[first + lane] = position;
+  void locateRows() {
+    int64_t position = block.firstRow / group, member = block.firstRow % group;
+    for (int64_t row = 0; row < paddedRows; ++row) {
+      int64_t head = block.kvHead * group + member;
+      at<int32_t>(buffers.positions)[row] = position;
+      at<T *>(buffers.queryRows)[row] = vectorOf(problem.q, position, head);
+      at<T *>(buffers.outRows)[row] = vectorOf(problem.out, position, head);
       if (const auto &mask = problem.mask)
-        at<const std::byte *>(buffers.maskRows)[first + lane] =
+        at<const std::byte *>(buffers.maskRows)[row] =
             static_cast<const std::byte *>(mask->data) +
             (block.batch * mask->strides[0] + head * mask->strides[1] +
              position * mask->strides[2]) *
                 sizeOf(mask->dtype);
+      if (row + 1 < block.rows && ++member == group) {
+        member = 0;
+        ++position;
+      }
     }
+  }
+
+  void loadQueries(int64_t first) {
+    float *rows = at(buffers.untransposed);
+    for (int64_t lane = 0; lane < panelWidth; ++lane)
+      copyRow(at<T *>(buffers.queryRows)[first + lane], rows + lane * keySize,
+              keySize);
     float *panel = at(buffers.queries) + first * keySize;
     transpose(rows, keySize, panel, panelWidth, panelWidth, keySize);
     FloatVec scale = hn::Set(floats, problem.scale);
@@ -140,19 +142,27 @@ private:
     std::fill_n(at(buffers.totals), paddedRows, 0.0F);
     std::fill_n(at(buffers.sums), paddedRows * valueSize, 0.0F);
 
+    // Without keys there is still one pass, which writes zeros.
     int64_t limit = keyLimit(paddedRows - 1);
-    for (int64_t tile = 0; tile < limit; tile += tileKeys) {
+    for (int64_t tile = 0; tile == 0 || tile < limit; tile += tileKeys) {
       bool loaded = false;
       for (int64_t row = 0; row < paddedRows; row += panelWidth) {
-        int64_t begin = 0;
-        int64_t end = std::min(tileKeys, keyLimit(row + panelWidth - 1) - tile);
-        if (end > 0 && problem.mask)
-          std::tie(begin, end) = readMask(row, tile, end, cutoff);
-        if (end <= begin)
+        int64_t left = keyLimit(row + panelWidth - 1) - tile;
+        if (tile == 0)
+          loadQueries(row);
+        else if (left <= 0)
           continue;
-        if (!std::exchange(loaded, true))
-          loadTile(tile, std::min(tileKeys, limit - tile));
-        update(row, tile, begin, end - begin);
+        bool isLast = left <= tileKeys;
+        int64_t begin = 0, end = std::min(tileKeys, left);
+        if (problem.mask)
+          std::tie(begin, end) = readMask(row, tile, end, cutoff);
+        if (begin < end) {
+          if (!std::exchange(loaded, true))
+            loadTile(tile, std::min(tileKeys, limit - tile));
+          update(row, tile, begin, end - begin, isLast);
+        }
+        if (isLast)
+          storeOutputs(row);
       }
     }
   }
@@ -182,8 +192,10 @@ private:
 
   /// Adds `count` keys, from `begin` within the tile, to the panel at `row`.
   HWY_NOINLINE void update(int64_t row, int64_t tile, int64_t begin,
-                           int64_t count) {
+                           int64_t count, bool isLast) {
     float *scores = at(buffers.scores);
+    if (tile == 0 && row + panelWidth < paddedRows)
+      prefetch(at<T *>(buffers.queryRows) + row + panelWidth, keySize);
     multiply({at(buffers.keys) + begin * keySize, keySize, 1},
              at(buffers.queries) + row * keySize, keySize, nullptr, scores,
              count);
@@ -191,10 +203,19 @@ private:
       at<MaskTile<tileKeys>>(buffers.maskTile)->addTo(scores);
     if (problem.causal)
       hideFuture(row, tile + begin, count);
+    if (isLast)
+      prefetch(at<T *>(buffers.outRows) + row, valueSize);
     HWY_ALIGN float keep[panelWidth];
     weigh(row, count, keep);
     multiply({at(buffers.values) + begin * valueSize, 1, valueSize}, scores,
              count, keep, at(buffers.sums) + row * valueSize, valueSize);
+  }
+
+  /// A panel's rows lie too far apart for the CPU to foresee them.
+  static void prefetch(T *const *rows, int64_t size) {
+    for (int64_t lane = 0; lane < panelWidth; ++lane)
+      for (int64_t i = 0; i < size; i += cacheLine / sizeof(T))
+        _mm_prefetch(rows[lane] + i, _MM_HINT_T1);
   }
 
   void hideFuture(int64_t row, int64_t firstKey, int64_t count) {
@@ -262,11 +283,9 @@ private:
     float *rows = at(buffers.untransposed);
     transpose(panel, panelWidth, rows, valueSize, valueSize, panelWidth);
     for (int64_t lane = 0; lane < std::min(panelWidth, block.rows - first);
-         ++lane) {
-      auto [position, head] = queryOf(first + lane);
-      copyRow(rows + lane * valueSize, vectorOf(problem.out, position, head),
+         ++lane)
+      copyRow(rows + lane * valueSize, at<T *>(buffers.outRows)[first + lane],
               valueSize);
-    }
   }
 
   const AttentionProblem &problem;
