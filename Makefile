@@ -9,6 +9,7 @@
 
 ENV := $(CURDIR)/build/env
 PYTHON := $(ENV)/bin/python
+CONFIGURED := build/.configured
 JOBS ?= $(shell nproc)
 
 # Settings meant for another toolchain or Python must not reach ours.
@@ -18,30 +19,41 @@ unexport CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH C_INCLUDE_PATH \
 export PYTHONNOUSERSITE := 1
 export PATH := $(CURDIR)/build/bin:$(ENV)/bin:$(PATH)
 
-.PHONY: build demo test bench lint format toolchain
+.PHONY: build demo test bench lint format toolchain tidy-toolchain
 .NOTPARALLEL:
 
-build: toolchain
-	@test -f build/build.ninja || $(ENV)/bin/cmake -S . -B build -G Ninja \
-	  -DCMAKE_PREFIX_PATH=$(ENV) \
-	  -DCMAKE_C_COMPILER=$(ENV)/bin/gcc -DCMAKE_CXX_COMPILER=$(ENV)/bin/g++
+build: $(CONFIGURED)
 	@$(ENV)/bin/cmake --build build --parallel $(JOBS)
 
 demo: build
 	@$(PYTHON) examples/demo.py
 
-test: build
+test: build tidy-toolchain
 	@$(PYTHON) -m scripts.check test --jobs $(JOBS)
 
 bench: build
 	@$(PYTHON) -m benchmarks $(ONLY) $(BENCH_FLAGS)
 
 # clang-tidy needs the generated headers.
-lint: build
+lint: build tidy-toolchain
 	@$(PYTHON) -m scripts.check lint --jobs $(JOBS)
 
 format: toolchain
 	@$(PYTHON) -m scripts.check format
 
 toolchain:
-	@scripts/install_toolchain.sh
+	@scripts/install_environment.sh environment.yml env
+
+tidy-toolchain:
+	@scripts/install_environment.sh scripts/tidy-environment.yml tidy
+
+build/env/.installed: toolchain ;
+
+# A new toolchain gets a link to the hpc package, and starts the build afresh:
+# its files keep their old times, so Ninja would not see that they changed.
+$(CONFIGURED): build/env/.installed
+	@echo $(CURDIR)/python > "$$(echo $(ENV)/lib/python3.??/site-packages)/hpc.pth"
+	@rm -f build/.ninja_log
+	@$(ENV)/bin/cmake --fresh -S . -B build -G Ninja -DCMAKE_PREFIX_PATH=$(ENV) \
+	  -DCMAKE_C_COMPILER=$(ENV)/bin/gcc -DCMAKE_CXX_COMPILER=$(ENV)/bin/g++
+	@touch $@

@@ -36,8 +36,7 @@ dependencies:
   - lit>=21
   - gtest=1
   - pytest=9
-  - clang-tools=21
-  - clang-21 # The built-in headers that clang-tidy needs.
+  - clang-format=21
   - ruff=0.16
   - mypy=1.20
   # Benchmark peers

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ from scripts.tree import BUILD, ENV, ROOT, sources, tool
 
 CACHE = BUILD / "cache/tidy"
 CONFIG = ROOT / ".clang-tidy"
+TIDY_ENV = BUILD / "tidy"
+COMPILE_ERROR = re.compile(r"^(/\S+):\d+:\d+: .*\[clang-diagnostic-error", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,15 @@ def library_flags() -> list[str]:
     """Points Clang at the headers that g++ finds by itself."""
     probe = [tool("g++"), "-E", "-v", "-xc++", "/dev/null"]
     log = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
-    flags = ["-nostdlibinc"]
-    for folder in re.findall(r"^ (/\S+)$", log, re.MULTILINE):
-        # GCC's intrinsics must yield to Clang's own.
-        is_builtin = (Path(folder) / "immintrin.h").exists()
-        is_libc = (Path(folder) / "features.h").exists()
-        flags += ["-idirafter" if is_builtin or is_libc else "-isystem", folder]
-    return flags
+    folders = re.findall(r"^ (/\S+)$", log, re.MULTILINE)
+    # The list ends with GCC's built-in headers and libc. Clang's own built-ins
+    # must come before both, and GCC's last: only omp.h and the like are needed.
+    builtin = next(i for i, f in enumerate(folders) if Path(f, "immintrin.h").exists())
+    return [
+        "-nostdlibinc",
+        *(f"-isystem{folder}" for folder in folders[:builtin]),
+        *(f"-idirafter{folder}" for folder in reversed(folders[builtin:])),
+    ]
 
 
 def parsing_flags(command: str) -> tuple[str, ...]:
@@ -95,40 +100,38 @@ def read_units(build: Path, files: list[Path]) -> list[Unit]:
     return [Unit(tuple(group), flags) for (flags, _), group in groups.items()]
 
 
-def run_clang(name: str, unit: Unit, *options: str) -> tuple[bool, str]:
+def run_tidy(unit: Unit) -> Iterator[tuple[Unit, bool, str]]:
+    """Yields each part that `unit` was checked as, whether it passed, and its log."""
+    options = ["--quiet", f"--config-file={CONFIG}"]
+    options.append(f"--extra-arg=-Wp,-MD,{unit.path('.d')}")
     flags = [*unit.flags, *library_flags(), "-w", "-ferror-limit=0"]
     result = subprocess.run(
-        [tool(name), *options, unit.main_file(), "--", *flags],
+        [TIDY_ENV / "bin/clang-tidy", *options, unit.main_file(), "--", *flags],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
-    return result.returncode == 0, result.stdout
-
-
-def separate_clashes(unit: Unit) -> list[Unit]:
-    """Splits `unit` where its files cannot share it: two may define one name."""
-    if len(unit.files) == 1:
-        return [unit]
-    parses, log = run_clang("clang-check", unit)
-    if parses:
-        return [unit]
-    blamed = set(map(Path, re.findall(r"^(/\S+):\d+:\d+: error:", log, re.MULTILINE)))
+    blamed = set(map(Path, COMPILE_ERROR.findall(result.stdout)))
+    if not blamed or len(unit.files) == 1:
+        yield unit, result.returncode == 0, result.stdout
+        return
+    # These files cannot share a unit: two may define the same name.
     moved = tuple(file for file in unit.files if file in blamed)
     if len(moved) in (0, len(unit.files)):
         moved = unit.files[len(unit.files) // 2 :]
     kept = tuple(file for file in unit.files if file not in moved)
-    return [
-        part
-        for files in (kept, moved)
-        for part in separate_clashes(Unit(files, unit.flags))
-    ]
+    yield from run_tidy(Unit(kept, unit.flags))
+    yield from run_tidy(Unit(moved, unit.flags))
 
 
 def own_dependencies(depfile: Path) -> set[Path]:
     """The files in a depfile, but for the toolchain's."""
     paths = map(Path, depfile.read_text().replace("\\\n", " ").split()[1:])
-    return {path for path in paths if not path.resolve().is_relative_to(ENV)}
+    return {
+        path
+        for path in paths
+        if not any(map(path.resolve().is_relative_to, (ENV, TIDY_ENV)))
+    }
 
 
 def passed_before(unit: Unit) -> bool:
@@ -143,20 +146,12 @@ def check(unit: Unit) -> bool:
     if passed_before(unit):
         return True
     start = time.monotonic()
-    read = {CONFIG, Path(__file__), ROOT / "environment.yml"}
+    read = {CONFIG, Path(__file__), ENV / ".installed", TIDY_ENV / ".installed"}
     findings = []
-    parts = separate_clashes(unit)
-    for part in parts:
-        depfile = part.path(".d")
-        passed, log = run_clang(
-            "clang-tidy",
-            part,
-            "--quiet",
-            f"--config-file={CONFIG}",
-            f"--extra-arg=-Wp,-MD,{depfile}",
-        )
+    parts = list(run_tidy(unit))
+    for part, passed, log in parts:
         if passed:
-            read |= own_dependencies(depfile)
+            read |= own_dependencies(part.path(".d"))
         else:
             findings.append(log)
     split = f" in {len(parts)} parts" if len(parts) > 1 else ""

@@ -125,14 +125,16 @@ double bestRate(int64_t threads, const Work &work) {
   return best;
 }
 
+int64_t number(const char *text) { return std::strtoll(text, nullptr, 10); }
+
 /// Zero if the arguments are wrong, or the CPU lacks the instructions.
 double measureLimit(int argc, char **argv) {
-  int64_t threads = argc >= 3 ? std::atoll(argv[1]) : 0;
+  int64_t threads = argc >= 3 ? number(argv[1]) : 0;
   if (threads <= 0)
     return 0;
   std::string_view what = argv[2];
-  if (what == "copy" && argc == 4 && std::atoll(argv[3]) > 0)
-    return bestRate(threads, Copier(std::atoll(argv[3])));
+  if (what == "copy" && argc == 4 && number(argv[3]) > 0)
+    return bestRate(threads, Copier(number(argv[3])));
   if (what == "avx2" && __builtin_cpu_supports("avx2") &&
       __builtin_cpu_supports("fma"))
     return bestRate(threads, &multiplyAddAvx2);

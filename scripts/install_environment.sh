@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Installs environment.yml into build/env, unless exactly that is there already.
+# Usage: install_environment.sh FILE NAME
+# Installs a conda environment file into build/NAME, unless exactly that is there.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd -P)
 build=$root/build
-prefix=$build/env
+file=$root/$1
+prefix=$build/$2
 stamp=$prefix/.installed
 
 fail() {
@@ -15,7 +17,7 @@ fail() {
 # An environment cannot be moved, so its place is part of what it is.
 wanted() {
   echo "$prefix"
-  sed -e 's/ *#.*//' -e '/^$/d' "$root/environment.yml"
+  sed -e 's/ *#.*//' -e '/^$/d' "$file"
 }
 
 install_without_conda() {
@@ -25,13 +27,12 @@ install_without_conda() {
   python3 -m venv --clear "$venv" ||
     fail "Python cannot make a virtual environment; install python3-venv or micromamba"
   "$venv/bin/python" -m pip install --quiet 'py-rattler==0.30.*' 'pyyaml==6.*'
-  "$venv/bin/python" "$root/scripts/install_with_rattler.py" \
-    "$root/environment.yml" "$prefix"
+  "$venv/bin/python" "$root/scripts/install_with_rattler.py" "$file" "$prefix"
   rm -rf "$venv"
 }
 
 install() {
-  local where=(--prefix "$prefix" --file "$root/environment.yml")
+  local where=(--prefix "$prefix" --file "$file")
   if command -v micromamba >/dev/null; then
     micromamba create --yes --quiet "${where[@]}"
   elif command -v mamba >/dev/null; then
@@ -54,14 +55,8 @@ if wanted | cmp --silent - "$stamp"; then
   exit 0
 fi
 
-echo "Installing the toolchain into build/env (about 5 GB)"
-# Packages keep their old file times, so Ninja would not see that they changed.
-rm -rf "$stamp" "$prefix" "$build"/{CMakeCache.txt,CMakeFiles,build.ninja,.ninja_log}
+echo "Installing $1 into build/$2"
+rm -rf "$stamp" "$prefix"
 install
-
-# Makes the hpc package importable, straight from the checkout.
-packages=$("$prefix/bin/python" -I -c 'import site; print(site.getsitepackages()[0])')
-echo "$root/python" >"$packages/hpc.pth"
-
 # Written last, so that an install that was cut off starts again.
 wanted >"$stamp"
