@@ -34,3 +34,8 @@ set(HPC_GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${HPC_GENERATED_DIR})
 include_directories(${HPC_SOURCE_DIR})
 include_directories(SYSTEM ${HPC_GENERATED_DIR})
+
+# The one place that states the version is pyproject.toml.
+file(READ ${HPC_SOURCE_DIR}/pyproject.toml pyproject)
+string(REGEX MATCH "\nversion = (\"[^\"]+\")" version_line "${pyproject}")
+set(HPC_VERSION_LITERAL ${CMAKE_MATCH_1})

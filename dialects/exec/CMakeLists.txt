@@ -1,5 +1,6 @@
 hpc_tablegen_pair(Ops.td Dialect dialect -dialect=exec)
 hpc_tablegen_pair(Enums.td Enums enum)
+hpc_tablegen_pair(Ops.td Interfaces op-interface)
 hpc_tablegen_pair(Ops.td Ops op)
 
 hpc_mlir_library(hpc_exec_dialect Ops.cpp)

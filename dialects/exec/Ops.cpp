@@ -2,6 +2,7 @@
 
 #include "dialects/exec/Dialect.cpp.inc"
 #include "dialects/exec/Enums.cpp.inc"
+#include "dialects/exec/Interfaces.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialects/exec/Ops.cpp.inc"
 
@@ -12,6 +13,11 @@ void ExecDialect::initialize() {
 #define GET_OP_LIST
 #include "dialects/exec/Ops.cpp.inc"
       >();
+}
+
+int64_t arenaBytesOf(Operation *function) {
+  return function->getAttrOfType<mlir::IntegerAttr>(arenaBytesAttrName)
+      .getInt();
 }
 
 mlir::MemRefType viewType(const Strided &layout, Type element) {

@@ -50,9 +50,18 @@ def OutputOp : Exec_PortOp<"output"> {
   let summary = "Where the rank's shard of an output lies after the step";
 }
 
+def Call : OpInterface<"Call"> {
+  let cppNamespace = "::hpc::exec";
+  let description = "A kernel, called on views.";
+  let methods = [
+    InterfaceMethod<"What it reads.", "::mlir::OperandRange", "getInputs">,
+    InterfaceMethod<"What it writes.", "::mlir::OperandRange", "getOutputs">,
+  ];
+}
+
 // Artifact.fbs says what each call does.
 class Exec_CallOp<string mnemonic, dag attributes, string head = "">
-    : Exec_Op<mnemonic, [AttrSizedOperandSegments]> {
+    : Exec_Op<mnemonic, [AttrSizedOperandSegments, Call]> {
   let arguments = !con((ins Variadic<Exec_View>:$inputs,
                             Variadic<Exec_View>:$outputs), attributes);
   let assemblyFormat = head # [{

@@ -107,6 +107,14 @@ int64_t productOf(ArrayRef<int64_t> sizes) {
                          std::multiplies<>());
 }
 
+bool isSupportedElement(Type element) {
+  return element.isF32() || element.isBF16() || element.isF16() ||
+         element.isF64() || element.isUnsignedInteger(8) ||
+         llvm::any_of(std::array{1U, 8U, 16U, 32U, 64U}, [&](unsigned bits) {
+           return element.isSignlessInteger(bits);
+         });
+}
+
 int64_t byteWidthOf(Type element) {
   return (element.getIntOrFloatBitWidth() + 7) / 8;
 }

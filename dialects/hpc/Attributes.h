@@ -53,6 +53,8 @@ inline int64_t numElementsOf(Value value) {
   return typeOf(value).getNumElements();
 }
 int64_t productOf(ArrayRef<int64_t> sizes);
+/// Whether tensors of the dialect may hold `element`.
+bool isSupportedElement(Type element);
 /// The bytes that one element takes in memory.
 int64_t byteWidthOf(Type element);
 int64_t bytesOf(Value value);

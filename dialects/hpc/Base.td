@@ -44,7 +44,8 @@ def Hpc_Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "64-bit integer"> {
   let convertFromStorage = "$_self.getInt()";
 }
 
-def Hpc_Element : AnyTypeOf<[F32, BF16, F16, F64, I64, I32, I16, I8, UI8, I1]>;
+def Hpc_Element : Type<CPred<"::hpc::isSupportedElement($_self)">,
+                       "f32, bf16, f16, f64, i64, i32, i16, i8, ui8 or i1">;
 def Hpc_Tensor : StaticShapeTensorOf<[Hpc_Element]>;
 def Hpc_BoolTensor : StaticShapeTensorOf<[I1]>;
 def Hpc_IndexTensor : StaticShapeTensorOf<[I64, I32]>;

@@ -39,6 +39,11 @@ WeightOp weightBehind(Value value);
 /// The fewest leading dimensions of `shape` whose product is `rows`, if any.
 std::optional<int64_t> countRowDims(ArrayRef<int64_t> shape, int64_t rows);
 
+/// The last dimension whose size is not 1, or else 0.
+int64_t innermostDim(ArrayRef<int64_t> shape);
+/// Whether `op` reduces elements that are adjacent in its input.
+bool reducesInnermost(ReduceOp op);
+
 /// A value as a way to address the contiguous tensor `base`.
 struct ResolvedView {
   Value base;

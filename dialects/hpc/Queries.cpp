@@ -45,4 +45,15 @@ std::optional<int64_t> countRowDims(ArrayRef<int64_t> shape, int64_t rows) {
   return std::nullopt;
 }
 
+int64_t innermostDim(ArrayRef<int64_t> shape) {
+  int64_t dim = std::max<int64_t>(std::ssize(shape) - 1, 0);
+  while (dim > 0 && shape[dim] == 1)
+    --dim;
+  return dim;
+}
+
+bool reducesInnermost(ReduceOp op) {
+  return llvm::is_contained(op.getDims(), innermostDim(shapeOf(op.getInput())));
+}
+
 } // namespace hpc

@@ -1,0 +1,13 @@
+find_package(LLD REQUIRED CONFIG)
+add_subdirectory(import)
+
+hpc_mlir_library(hpc_compiler
+  Compile.cpp
+  Diagnostics.cpp
+  MachineCode.cpp
+  Pipeline.cpp
+  Plan.cpp
+  Serialize.cpp)
+target_link_libraries(hpc_compiler
+  PUBLIC hpc_artifact
+  PRIVATE hpc_import hpc_passes lldELF lldCommon nlohmann_json::nlohmann_json)

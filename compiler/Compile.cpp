@@ -1,0 +1,115 @@
+#include "compiler/Compile.h"
+
+#include "compiler/Diagnostics.h"
+#include "compiler/MachineCode.h"
+#include "compiler/Pipeline.h"
+#include "compiler/Plan.h"
+#include "compiler/Serialize.h"
+#include "dialects/hpc/Ops.h"
+#include "passes/Passes.h"
+#include "runtime/support/Error.h"
+
+#include <fmt/ranges.h>
+
+namespace hpc {
+
+namespace {
+
+std::string printModule(mlir::ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  // Locations carry the module paths.
+  module.print(stream, mlir::OpPrintingFlags().enableDebugInfo());
+  return text;
+}
+
+/// Whether the model file holds the values of all parameters.
+bool hasAllValues(const ImportedModel &model, const Plan &plan) {
+  return llvm::all_of(plan.parameters, [&](const Plan::Parameter &parameter) {
+    return model.weights && model.weights->hasValues(parameter.names.front());
+  });
+}
+
+void writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
+                   const Plan &plan, const CompileOptions &options,
+                   const Diagnostics &diagnostics) {
+  mlir::ModuleOp module = *model.module;
+  const bool embed = !options.externalWeights && hasAllValues(model, plan);
+  fb::ArtifactT artifact =
+      serializeProgram(module, model.weights.get(), embed, writer);
+  artifact.device = "cpu";
+  artifact.arch = nameOf(options.arch);
+  artifact.plan = plan.toJson();
+
+  std::string code;
+  if (auto kernels = module.lookupSymbol<mlir::ModuleOp>(kernelsModuleName)) {
+    mlir::PassManager manager(module.getContext());
+    addKernelLowering(manager);
+    diagnostics.check(manager.run(kernels));
+    code = buildSharedObject(kernels, options.arch);
+    artifact.code = writer.addBlob(code.size(), [&](const Sink &sink) {
+      sink(std::as_bytes(std::span(code)));
+    });
+  }
+  writer.write(artifact);
+  fmt::print("{}: {}{}\n", options.output, plan.summary(),
+             embed ? "" : "; run it with --weights");
+}
+
+} // namespace
+
+void compile(const CompileOptions &options) {
+  // A path that cannot be written is refused before any work.
+  std::optional<ArtifactWriter> artifact;
+  std::optional<AtomicFile> emitted;
+  std::optional<AtomicFile> planFile;
+  if (options.emit)
+    emitted.emplace(options.output.empty() || options.output == "-"
+                        ? "/dev/stdout"
+                        : options.output);
+  else if (!options.output.empty())
+    artifact.emplace(options.output);
+  if (!options.plan.empty())
+    planFile.emplace(options.plan);
+
+  mlir::DialectRegistry registry;
+  registerDialects(registry);
+  mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
+  context.loadDialect<HpcDialect>();
+  context.printOpOnDiagnostic(false);
+  const Diagnostics diagnostics(context);
+  const ImportedModel model =
+      importModel(context, options.model, options.examples);
+
+  const Stage last =
+      planFile ? Stage::Exec : options.emit.value_or(Stage::Exec);
+  for (const Stage stage :
+       {Stage::Imported, Stage::Sharded, Stage::Ranks, Stage::Exec}) {
+    if (stage > last)
+      break;
+    mlir::PassManager manager(&context);
+    addStage(manager, stage, options);
+    diagnostics.check(manager.run(*model.module));
+    if (emitted && stage == options.emit)
+      emitted->append(printModule(*model.module));
+  }
+
+  if (last == Stage::Exec) {
+    const Plan plan(*model.module, options);
+    if (!plan.fallbackOps.empty())
+      fmt::print(stderr,
+                 "hpc-opt: warning: no native kernel for {}; LibTorch runs "
+                 "them, whole on every rank\n",
+                 fmt::join(plan.fallbackOps, ", "));
+    if (planFile)
+      planFile->append(plan.toJson());
+    if (artifact)
+      writeArtifact(*artifact, model, plan, options, diagnostics);
+  }
+  if (emitted)
+    emitted->commit();
+  if (planFile)
+    planFile->commit();
+}
+
+} // namespace hpc

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "runtime/support/Isa.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hpc {
+
+/// The points of the pipeline at which the IR can be written, in order.
+enum class Stage : uint8_t { Imported, Sharded, Ranks, Exec };
+
+/// The flags of hpc-opt.
+struct CompileOptions {
+  std::string model;
+  std::vector<std::string> examples;
+  /// The artifact, or with `emit` the MLIR; that may also be "-".
+  std::string output;
+  std::string plan;
+  std::optional<Stage> emit;
+  bool externalWeights = false;
+
+  int64_t tp = 1;
+  bool sp = false;
+  std::vector<std::string> shard;
+  Isa arch = Isa::Avx2;
+};
+
+} // namespace hpc

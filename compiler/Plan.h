@@ -1,0 +1,35 @@
+#pragma once
+
+#include "compiler/Options.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+#include <map>
+
+namespace hpc {
+
+/// What a compiled program does with its ranks, for people and for scripts.
+struct Plan {
+  /// Reads a module of the exec dialect.
+  Plan(mlir::ModuleOp module, const CompileOptions &options);
+
+  [[nodiscard]] std::string toJson() const;
+  /// One line.
+  [[nodiscard]] std::string summary() const;
+
+  struct Parameter {
+    std::vector<std::string> names;
+    std::vector<int64_t> shape;
+    std::vector<int64_t> localShape;
+  };
+  int64_t tp;
+  bool sp;
+  std::vector<Parameter> parameters;
+  std::map<std::string, int64_t> collectives;
+  std::vector<std::string> fallbackOps;
+  /// Of one rank, in the entry point that needs most.
+  int64_t weightBytes = 0;
+  int64_t arenaBytes = 0;
+};
+
+} // namespace hpc

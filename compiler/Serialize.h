@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compiler/import/Import.h"
+#include "runtime/artifact/Writer.h"
+
+namespace hpc {
+
+/// Turns a module of the exec dialect into the artifact's mesh, tensors,
+/// weights and entries. Values become blobs of `writer`, which reads them from
+/// `module` and `values` later. Parameters are left out unless `embed` is set.
+fb::ArtifactT serializeProgram(mlir::ModuleOp module, const WeightStore *values,
+                               bool embed, ArtifactWriter &writer);
+
+} // namespace hpc

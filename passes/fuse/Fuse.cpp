@@ -1,0 +1,183 @@
+#include "passes/Passes.h"
+#include "passes/fuse/StoredValues.h"
+
+#include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_FUSE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// With this many rows a kernel keeps its threads busy, so a value that could
+/// have more may as well join it.
+constexpr int64_t plentyOfRows = 64;
+
+/// The rows that leave `value` one innermost loop each.
+int64_t naturalRows(Value value) {
+  auto reduce = value.getDefiningOp<ReduceOp>();
+  if (reduce && reducesInnermost(reduce))
+    return numElementsOf(value);
+  return productOf(shapeOf(value).take_front(innermostDim(shapeOf(value))));
+}
+
+/// Whether row r of the result reads only row r of `operand`, when both are cut
+/// into `rows`.
+bool keepsRows(mlir::OpOperand &operand, int64_t rows) {
+  if (isa<ReshapeOp>(operand.getOwner()))
+    return true;
+  auto op = dyn_cast<Shardable>(operand.getOwner());
+  if (!op)
+    return false;
+  const ShardingRule rule = op.getShardingRule();
+  auto matters = [](const ShardingRule::Dim &dim) { return dim.size != 1; };
+  int64_t common = 1;
+  for (auto [to, from] :
+       llvm::zip(llvm::make_filter_range(rule.result, matters),
+                 llvm::make_filter_range(
+                     rule.operands[operand.getOperandNumber()], matters))) {
+    if (to.factors.empty() || to != from)
+      break;
+    common *= to.size;
+  }
+  return common % rows == 0;
+}
+
+/// Stored values that one kernel computes, in order.
+struct Group {
+  int64_t rows;
+  SmallVector<Value> values;
+};
+
+class Fusion {
+public:
+  explicit Fusion(mlir::func::FuncOp function)
+      : body(function.front()), stored(findStoredValues(function)) {}
+
+  void run() {
+    for (Operation &op : body) {
+      if (op.getNumResults() == 1 && stored.contains(op.getResult(0)))
+        addToGroup(op.getResult(0));
+      else if (!isa<Fusible, WeightOp>(op))
+        firstOpenGroup = std::ssize(groups);
+    }
+    SmallVector<FusedOp> kernels;
+    for (const Group &group : groups)
+      kernels.push_back(outline(group));
+    for (auto [group, kernel] : llvm::zip_equal(groups, kernels))
+      for (auto [value, result] : llvm::zip(group.values, kernel.getResults()))
+        value.replaceAllUsesWith(result);
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+      if (mlir::isOpTriviallyDead(&op))
+        op.erase();
+    mlir::sortTopologically(&body);
+  }
+
+private:
+  [[nodiscard]] bool isInlined(Value value) const {
+    return isGenerated(value) && !stored.contains(value);
+  }
+
+  /// For each value in memory that `value` reads, whether it does so row by
+  /// row.
+  [[nodiscard]] DenseMap<Value, bool> findReads(Value value,
+                                                int64_t rows) const {
+    llvm::SetVector<std::pair<Value, int>> pending;
+    pending.insert({value, 1});
+    DenseMap<Value, bool> reads;
+    for (size_t next = 0; next < pending.size(); ++next) {
+      const auto [current, isRowWise] = pending[next];
+      if (current != value && !isInlined(current)) {
+        reads.try_emplace(current, true).first->second &= isRowWise != 0;
+        continue;
+      }
+      for (mlir::OpOperand &operand : current.getDefiningOp()->getOpOperands())
+        pending.insert({operand.get(),
+                        isRowWise != 0 && keepsRows(operand, rows) ? 1 : 0});
+    }
+    return reads;
+  }
+
+  /// Joins the latest group that `value` reads from, so that no cycle arises.
+  void addToGroup(Value value) {
+    int64_t latest = -1;
+    for (Value source : llvm::make_first_range(findReads(value, 1)))
+      latest = std::max(latest, groupOf.lookup_or(source, -1));
+    if (latest < firstOpenGroup || !canJoin(value, latest)) {
+      latest = std::ssize(groups);
+      groups.push_back({naturalRows(value), {}});
+    }
+    groups[latest].values.push_back(value);
+    groupOf[value] = latest;
+  }
+
+  [[nodiscard]] bool canJoin(Value value, int64_t group) const {
+    const int64_t rows = groups[group].rows;
+    return rows >= std::min(naturalRows(value), plentyOfRows) && rows > 0 &&
+           countRowDims(shapeOf(value), rows) &&
+           llvm::all_of(findReads(value, rows), [&](auto &read) {
+             return read.second || groupOf.lookup_or(read.first, -1) != group;
+           });
+  }
+
+  FusedOp outline(const Group &group) {
+    Value last = group.values.back();
+    mlir::OpBuilder builder(last.getDefiningOp());
+    auto kernel = builder.create<FusedOp>(
+        last.getLoc(), mlir::ValueRange(group.values).getTypes(),
+        mlir::ValueRange(), group.rows, mlir::SymbolRefAttr());
+    builder.createBlock(&kernel.getRegion());
+    mlir::IRMapping copies;
+    SmallVector<Value> results;
+    for (Value value : group.values)
+      results.push_back(copyInto(kernel, builder, value, copies));
+    builder.create<YieldOp>(last.getLoc(), results);
+    return kernel;
+  }
+
+  Value copyInto(FusedOp kernel, mlir::OpBuilder &builder, Value value,
+                 mlir::IRMapping &copies) {
+    for (Value operand : value.getDefiningOp()->getOperands()) {
+      if (copies.contains(operand))
+        continue;
+      if (isInlined(operand)) {
+        copyInto(kernel, builder, operand, copies);
+        continue;
+      }
+      kernel.getInputsMutable().append(operand);
+      copies.map(operand, kernel.getBody()->addArgument(operand.getType(),
+                                                        operand.getLoc()));
+    }
+    return builder.clone(*value.getDefiningOp(), copies)->getResult(0);
+  }
+
+  mlir::Block &body;
+  llvm::DenseSet<Value> stored;
+  SmallVector<Group> groups;
+  DenseMap<Value, int64_t> groupOf;
+  /// Earlier groups lie before a library kernel, and take no more values.
+  int64_t firstOpenGroup = 0;
+};
+
+/// A weight or a constant that is an output needs a copy in the arena.
+void copyReturnedWeights(Operation *terminator) {
+  mlir::OpBuilder builder(terminator);
+  for (mlir::OpOperand &output : terminator->getOpOperands()) {
+    Value value = output.get();
+    if (llvm::isa_and_nonnull<WeightOp, ConstantOp>(value.getDefiningOp()))
+      output.set(
+          builder.create<ReshapeOp>(value.getLoc(), value.getType(), value));
+  }
+}
+
+struct FusePass : impl::FuseBase<FusePass> {
+  void runOnOperation() override {
+    copyReturnedWeights(getOperation().front().getTerminator());
+    Fusion(getOperation()).run();
+  }
+};
+
+} // namespace
+} // namespace hpc

@@ -1,0 +1,107 @@
+#include "passes/fuse/StoredValues.h"
+
+namespace hpc {
+
+bool isGenerated(Value value) {
+  if (auto constant = value.getDefiningOp<ConstantOp>())
+    return constant.getValue().isSplat();
+  return llvm::isa_and_nonnull<Fusible, ReduceOp>(value.getDefiningOp());
+}
+
+namespace {
+
+using ValueSet = llvm::DenseSet<Value>;
+
+bool isGeneratedOp(Operation *op) {
+  return op->getNumResults() == 1 && isGenerated(op->getResult(0));
+}
+
+bool canReadThrough(mlir::OpOperand &operand, ArrayRef<Value> views,
+                    Value base) {
+  Operation *user = operand.getOwner();
+  // Outputs lie in the arena, and weights do not.
+  if (isa<mlir::func::ReturnOp>(user) && !isGenerated(base) &&
+      llvm::isa_and_nonnull<WeightOp, ConstantOp>(base.getDefiningOp()))
+    return false;
+  std::optional<Strided> layout = Strided::contiguous(shapeOf(base));
+  for (Value view : llvm::reverse(views)) {
+    layout = view.getDefiningOp<ViewLike>().getLayout(*layout);
+    if (!layout)
+      return false;
+  }
+  auto reader = dyn_cast<StridedReader>(user);
+  return reader ? reader.canRead(operand.getOperandNumber(), *layout)
+                : layout->isContiguous();
+}
+
+/// Stores the earliest value from which a library kernel can read `operand`
+/// through views. Returns whether that is news.
+bool storeForLibrary(mlir::OpOperand &operand, ValueSet &stored) {
+  SmallVector<Value> chain{operand.get()};
+  while (!stored.contains(chain.back()) &&
+         chain.back().getDefiningOp<ViewLike>())
+    chain.push_back(chain.back().getDefiningOp()->getOperand(0));
+  Value base = chain.pop_back_val();
+  while (!chain.empty() && !canReadThrough(operand, chain, base))
+    base = chain.pop_back_val();
+  return isGenerated(base) && stored.insert(base).second;
+}
+
+/// Computing it again costs no more than reading it.
+bool isCheap(Operation *op) {
+  if (auto cast = dyn_cast<CastOp>(op))
+    return bytesOf(cast.getResult()) > bytesOf(cast.getInput());
+  return isa<ViewLike, LocalSliceOp, IotaOp, ConstantOp>(op);
+}
+
+/// How often generated code evaluates each element of a value.
+struct Reads {
+  /// Stands for the loop nest and the indices of the one read, if it is one.
+  const void *reader = nullptr;
+  bool isRepeated = false;
+
+  void add(const Reads &other) {
+    isRepeated = isRepeated || other.isRepeated ||
+                 (reader && other.reader && reader != other.reader);
+    reader = other.reader ? other.reader : reader;
+  }
+};
+
+void storeRepeatedWork(mlir::func::FuncOp function, ValueSet &stored) {
+  DenseMap<Value, Reads> reads;
+  for (Operation &op : llvm::reverse(function.front())) {
+    if (!isGeneratedOp(&op))
+      continue;
+    Value value = op.getResult(0);
+    Reads own = reads.lookup(value);
+    if (own.reader && (isa<ReduceOp>(op) || (own.isRepeated && !isCheap(&op))))
+      stored.insert(value);
+    if (stored.contains(value))
+      own = {&op, false};
+    if (!own.reader)
+      continue;
+    for (mlir::OpOperand &operand : op.getOpOperands())
+      reads[operand.get()].add(
+          op.hasTrait<Pointwise>()
+              ? own
+              : Reads{&operand, own.isRepeated || isa<BroadcastOp>(op)});
+  }
+}
+
+} // namespace
+
+ValueSet findStoredValues(mlir::func::FuncOp function) {
+  ValueSet stored;
+  // Storing a view for one kernel changes the layout that another one sees.
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (Operation &op : function.front())
+      if (!isGeneratedOp(&op))
+        for (mlir::OpOperand &operand : op.getOpOperands())
+          changed |= storeForLibrary(operand, stored);
+  }
+  storeRepeatedWork(function, stored);
+  return stored;
+}
+
+} // namespace hpc

@@ -1,0 +1,333 @@
+// Loops and memory accesses for a fused group on the CPU.
+//
+//   for row in [begin, end):
+//     for each result, in order:
+//       for its other dimensions, the innermost `lanes` at a time: store
+//
+// Shapes are static, so the last elements of a loop are one shorter vector, and
+// nothing is masked. A reduction along the innermost dimension keeps a vector
+// of partial results and folds it at the end; along any other, each lane is one
+// result.
+#include "passes/generate/CpuKernel.h"
+
+#include "dialects/hpc/ElementEmitter.h"
+#include "dialects/hpc/TensorBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace hpc {
+
+namespace {
+
+namespace arith = mlir::arith;
+namespace LLVM = mlir::LLVM;
+namespace scf = mlir::scf;
+namespace vector = mlir::vector;
+
+using Indices = SmallVector<Index>;
+
+/// How the values of a loop's iterations combine.
+struct Accumulation {
+  Reduction kind;
+  Type element;
+
+  [[nodiscard]] BinaryKind binaryKind() const {
+    if (kind == Reduction::Sum)
+      return BinaryKind::Add;
+    return kind == Reduction::Max ? BinaryKind::Max : BinaryKind::Min;
+  }
+
+  [[nodiscard]] vector::CombiningKind combiningKind() const {
+    using Kind = vector::CombiningKind;
+    const bool isMax = kind == Reduction::Max;
+    if (kind == Reduction::Sum)
+      return Kind::ADD;
+    if (isa<mlir::FloatType>(element))
+      return isMax ? Kind::MAXIMUMF : Kind::MINIMUMF;
+    if (element.isUnsignedInteger())
+      return isMax ? Kind::MAXUI : Kind::MINUI;
+    return isMax ? Kind::MAXSI : Kind::MINSI;
+  }
+};
+
+class CpuEmitter final : public ElementEmitter {
+public:
+  CpuEmitter(mlir::ImplicitLocOpBuilder &b, MeshAttr mesh, int64_t maxLanes)
+      : ElementEmitter(b), b(b), mesh(mesh), maxLanes(maxLanes),
+        pointerType(b.getType<LLVM::LLVMPointerType>()) {}
+
+  void emitKernel(FusedOp fused, mlir::func::FuncOp function) {
+    b.setInsertionPointToStart(function.addEntryBlock());
+    coordinates = function.getArgument(1);
+    int64_t operand = 0;
+    auto nextPointer = [&] {
+      return loadEntry(function.getArgument(0), pointerType, operand++);
+    };
+    for (Value input : fused.getBody()->getArguments())
+      pointers[input] = nextPointer();
+    const mlir::ValueRange results = fused.getBody()->back().getOperands();
+    const SmallVector<Value> outputs =
+        llvm::map_to_vector(results, [&](Value) { return nextPointer(); });
+
+    auto rows = b.create<scf::ForOp>(function.getArgument(2),
+                                     function.getArgument(3), constantI64(1));
+    b.create<mlir::func::ReturnOp>();
+    b.setInsertionPointToStart(rows.getBody());
+    const Index row =
+        addVariable({IndexVariable::Kind::Uniform, rows.getInductionVar(), 0,
+                     fused.getRows() - 1});
+    for (auto [result, output] : llvm::zip_equal(results, outputs)) {
+      const ArrayRef<int64_t> shape = shapeOf(result);
+      const int64_t rowDims = countRowDims(shape, fused.getRows()).value_or(0);
+      if (numElementsOf(result) > 0)
+        emitResult(result, output, delinearize(row, shape.take_front(rowDims)));
+      pointers[result] = output;
+    }
+  }
+
+  Value elements(Value tensor, ArrayRef<Index> indices) override {
+    for (const auto &[at, value] : emitted[tensor])
+      if (ArrayRef(at) == indices)
+        return value;
+    Value value =
+        pointers.contains(tensor)
+            ? load(tensor, Index::linearize(indices, shapeOf(tensor)))
+            : tensor.getDefiningOp<Fusible>().emitElements(*this, indices);
+    emitted[tensor].emplace_back(indices, value);
+    return value;
+  }
+
+  Index coordinate(ArrayRef<int64_t> axes) override {
+    Index position;
+    for (int64_t axis : axes) {
+      const int64_t size = mesh.sizeOf(axis);
+      position = position * size +
+                 addVariable({IndexVariable::Kind::Uniform,
+                              loadEntry(coordinates, b.getI64Type(), axis), 0,
+                              size - 1});
+    }
+    return position;
+  }
+
+  void suggestSplit(const Index &index, int64_t bound) override {
+    if (index.getTerms().size() != 1 || split)
+      return;
+    const auto [variable, weight] = index.getTerms().front();
+    if (variable->kind != IndexVariable::Kind::Lane || weight <= 0)
+      return;
+    const int64_t first =
+        llvm::divideCeilSigned(bound - index.getConstant(), weight);
+    if (first > variable->min && first <= variable->max)
+      split = first;
+  }
+
+  [[nodiscard]] int64_t getLanes() const override { return lanes; }
+
+private:
+  /// The body of a loop nest. It returns a value if the nest accumulates.
+  using Body = llvm::function_ref<Value(const Indices &)>;
+  using MaybeAccumulation = std::optional<Accumulation>;
+
+  /// Stores the part of `result` that starts with `rowIndices`.
+  void emitResult(Value result, Value output, Indices rowIndices) {
+    const ArrayRef<int64_t> shape = shapeOf(result);
+    const auto rest = llvm::to_vector(
+        llvm::seq<int64_t>(std::ssize(rowIndices), rankOf(result)));
+    rowIndices.resize(shape.size());
+    auto reduce = result.getDefiningOp<ReduceOp>();
+    auto storeElements = [&](const Indices &at) {
+      Value values = reduce ? reduced(reduce, at) : elements(result, at);
+      store(values, output, elementOf(result), Index::linearize(at, shape));
+      return Value();
+    };
+    setLanes(1);
+    nest(shape, rest, rowIndices, !reduce || !reducesInnermost(reduce),
+         std::nullopt, storeElements);
+  }
+
+  Value reduced(ReduceOp op, Indices at) {
+    for (int64_t dim : op.getDims())
+      at.insert(at.begin() + dim, Index());
+    return nest(
+        shapeOf(op.getInput()), op.getDims(), at, reducesInnermost(op),
+        Accumulation{op.getKind(), elementOf(op.getInput())},
+        [&](const Indices &all) { return elements(op.getInput(), all); });
+  }
+
+  /// Loops over `dims` of `shape`; the other indices are those in `at`.
+  Value nest(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims, Indices at,
+             bool vectorize, MaybeAccumulation accumulation, Body body) {
+    if (dims.empty())
+      return body(at);
+    const int64_t dim = dims.front();
+    auto inner = [&](const Index &index) {
+      at[dim] = index;
+      return nest(shape, dims.drop_front(), at, vectorize, accumulation, body);
+    };
+    if (shape[dim] == 1)
+      return inner(0);
+    if (vectorize && dim == innermostDim(shape) && shape[dim] > 0)
+      return vectorLoops(0, shape[dim], accumulation, inner);
+    return loop(0, shape[dim], 1, accumulation, inner);
+  }
+
+  /// Covers [begin, end) with vectors, and accumulates into a single lane.
+  Value vectorLoops(int64_t begin, int64_t end, MaybeAccumulation accumulation,
+                    llvm::function_ref<Value(const Index &)> body) {
+    setLanes(std::min(maxLanes, end - begin));
+    int64_t middle = end - (end - begin) % lanes;
+    split.reset();
+    Value first = loop(begin, middle, lanes, accumulation, body);
+    if (const std::optional<int64_t> better = split) {
+      std::prev(b.getInsertionPoint())->erase();
+      middle = *better;
+      first = vectorLoops(begin, middle, accumulation, body);
+    } else if (accumulation) {
+      // Lanes may be added in any order; the code fixes one for every run.
+      first = b.create<vector::ReductionOp>(
+          accumulation->combiningKind(), first, arith::FastMathFlags::reassoc);
+      setLanes(1);
+      first = splat(first);
+    }
+    setLanes(1);
+    if (middle == end)
+      return first;
+    Value second = vectorLoops(middle, end, accumulation, body);
+    return accumulation ? accumulate(*accumulation, first, second) : Value();
+  }
+
+  Value loop(int64_t begin, int64_t end, int64_t step,
+             MaybeAccumulation accumulation,
+             llvm::function_ref<Value(const Index &)> body) {
+    SmallVector<Value, 1> initial;
+    if (accumulation)
+      initial.push_back(splat(b.create<arith::ConstantOp>(identityOf(
+          accumulation->kind, vectorOf(accumulation->element).getElementType(),
+          accumulation->element.isUnsignedInteger()))));
+    Value lower = constantI64(begin);
+    Value upper = constantI64(end);
+    auto op = b.create<scf::ForOp>(lower, upper, constantI64(step), initial);
+
+    const mlir::OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(op.getBody());
+    const auto kind =
+        step == 1 ? IndexVariable::Kind::Uniform : IndexVariable::Kind::Lane;
+    Value values = body(addVariable(
+        {kind, op.getInductionVar(), begin, std::max(begin, end - 1)}));
+    emitted.clear();
+    if (!accumulation)
+      return {};
+    b.create<scf::YieldOp>(
+        accumulate(*accumulation, op.getRegionIterArg(0), values));
+    return op.getResult(0);
+  }
+
+  Value accumulate(const Accumulation &how, Value lhs, Value rhs) {
+    return combine(how.binaryKind(), lhs, rhs, how.element);
+  }
+
+  void setLanes(int64_t count) {
+    lanes = count;
+    emitted.clear();
+  }
+
+  /// How `element` lies in memory.
+  Type storageOf(Type element) {
+    if (isa<mlir::FloatType>(element) && !element.isBF16())
+      return element;
+    return b.getIntegerType(8 * byteWidthOf(element));
+  }
+
+  Value address(Value base, Type storage, Value position) {
+    Type type = pointerType;
+    if (isa<mlir::VectorType>(position.getType()))
+      type = mlir::VectorType::get(lanes, pointerType);
+    return b.create<LLVM::GEPOp>(type, storage, base, position);
+  }
+
+  Value loadEntry(Value array, Type type, int64_t index) {
+    return b.create<LLVM::LoadOp>(type,
+                                  address(array, type, constantI64(index)));
+  }
+
+  Value load(Value tensor, const Index &position) {
+    const Type element = elementOf(tensor);
+    const Type storage = storageOf(element);
+    const auto type = mlir::VectorType::get(lanes, storage);
+    const auto alignment = static_cast<unsigned>(byteWidthOf(element));
+    Value base = pointers.at(tensor);
+    Value raw;
+    if (position.isUniform())
+      raw = splat(b.create<LLVM::LoadOp>(
+          storage, address(base, storage, firstLaneOf(position)), alignment));
+    else if (position.laneStep() == 1)
+      raw = b.create<LLVM::LoadOp>(
+          type, address(base, storage, firstLaneOf(position)), alignment);
+    else
+      raw = b.create<LLVM::masked_gather>(
+          type, address(base, storage, lanesOf(position)),
+          filled(vectorOf(b.getI1Type()), 1), mlir::ValueRange(), alignment);
+
+    if (element.isInteger(1))
+      return b.create<arith::CmpIOp>(arith::CmpIPredicate::ne, raw,
+                                     filled(type, 0));
+    if (element.isF16())
+      return b.create<arith::ExtFOp>(vectorOf(element), raw);
+    if (!element.isBF16())
+      return raw;
+    const Type words = vectorOf(b.getI32Type());
+    return b.create<arith::BitcastOp>(
+        vectorOf(element),
+        b.create<arith::ShLIOp>(b.create<arith::ExtUIOp>(words, raw),
+                                filled(words, 16)));
+  }
+
+  void store(Value values, Value base, Type element, const Index &position) {
+    const Type storage = storageOf(element);
+    const auto type = mlir::VectorType::get(lanes, storage);
+    if (element.isInteger(1)) {
+      values = b.create<arith::ExtUIOp>(type, values);
+    } else if (element.isF16()) {
+      values = b.create<arith::TruncFOp>(type, values);
+    } else if (element.isBF16()) {
+      const Type words = vectorOf(b.getI32Type());
+      Value bits = b.create<arith::BitcastOp>(words, roundTo(values, element));
+      values = b.create<arith::TruncIOp>(
+          type, b.create<arith::ShRUIOp>(bits, filled(words, 16)));
+    }
+    b.create<LLVM::StoreOp>(values,
+                            address(base, storage, firstLaneOf(position)),
+                            static_cast<unsigned>(byteWidthOf(element)));
+  }
+
+  mlir::ImplicitLocOpBuilder &b;
+  MeshAttr mesh;
+  int64_t maxLanes;
+  Type pointerType;
+  Value coordinates;
+  /// The tensors that are in memory by now.
+  DenseMap<Value, Value> pointers;
+  /// What the current loop body has computed already.
+  DenseMap<Value, SmallVector<std::pair<Indices, Value>, 1>> emitted;
+  int64_t lanes = 1;
+  /// Where the current vector loop had better end.
+  std::optional<int64_t> split;
+};
+
+} // namespace
+
+mlir::func::FuncOp buildCpuKernel(mlir::OpBuilder &builder, FusedOp fused,
+                                  StringRef name, int64_t lanes) {
+  mlir::ImplicitLocOpBuilder b(builder.getUnknownLoc(), builder);
+  const Type pointer = b.getType<LLVM::LLVMPointerType>();
+  auto function = b.create<mlir::func::FuncOp>(
+      name, b.getFunctionType(
+                {pointer, pointer, b.getI64Type(), b.getI64Type()}, {}));
+  CpuEmitter(b, meshOf(fused), lanes).emitKernel(fused, function);
+  return function;
+}
+
+} // namespace hpc

@@ -1,0 +1,118 @@
+#include "passes/Passes.h"
+#include "passes/partition/Reshard.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_PARTITION
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// An op as it was before its shapes became local.
+struct WholeOp {
+  Operation *op;
+  SmallVector<RankedTensorType> operands;
+  RankedTensorType result;
+  std::optional<ShardingRule> rule;
+};
+
+/// For each entry of this rank's share of a dimension, its index in the whole.
+Value wholeIndices(TensorBuilder &b, int64_t size, const Axes &axes) {
+  MeshAttr mesh = meshOf(b.getInsertionBlock()->getParentOp());
+  const Placement split = Placement::split(1, 0, axes);
+  const int64_t padded = split.localShape(size, mesh)[0] * mesh.sizeOf(axes);
+  return buildReshard(b, b.iota(padded, 0), padded, Placement::replicated(1),
+                      split);
+}
+
+/// Padding holds anything, so a reduction must not see it.
+void maskPadding(TensorBuilder &b, const WholeOp &whole,
+                 const ShardingRule &rule) {
+  for (auto [operand, type, dims] : llvm::zip_equal(
+           whole.op->getOpOperands(), whole.operands, rule.operands)) {
+    // Weights are padded with zeros.
+    if (rule.reduction == Reduction::Sum && weightBehind(operand.get()))
+      continue;
+    const Placement placement = Placement::of(type);
+    for (int64_t dim = 0; dim < type.getRank(); ++dim) {
+      const Axes &axes = placement.dims[dim];
+      const int64_t size = type.getDimSize(dim);
+      if (size % meshOf(whole.op).sizeOf(axes) == 0 ||
+          !rule.reduces(dims[dim].factors.front()))
+        continue;
+      Value value = operand.get();
+      Value indices = wholeIndices(b, size, axes);
+      Value isReal = b.compare(Predicate::Lt, indices,
+                               b.fullLike(indices, static_cast<double>(size)));
+      operand.set(b.select(b.broadcast(isReal, shapeOf(value), dim), value,
+                           b.identityLike(value, rule.reduction)));
+    }
+  }
+}
+
+void localizeOp(const WholeOp &whole) {
+  TensorBuilder b(whole.op);
+  const Placement placement = Placement::of(whole.result);
+  if (auto reshard = dyn_cast<ReshardOp>(whole.op)) {
+    reshard.replaceAllUsesWith(
+        buildReshard(b, reshard.getInput(), whole.result.getShape(),
+                     Placement::of(whole.operands[0]), placement));
+    return reshard.erase();
+  }
+  if (auto weight = dyn_cast<WeightOp>(whole.op);
+      weight && !placement.isReplicated())
+    weight.setShardingAttr(placement.toAttr(b.getContext()));
+  if (!whole.rule)
+    return;
+  maskPadding(b, whole, *whole.rule);
+  cast<Shardable>(whole.op).localize(b, [&](unsigned operand, int64_t dim) {
+    const RankedTensorType type = whole.operands[operand];
+    const Axes axes = Placement::of(type).dims[dim];
+    if (axes.empty())
+      return Value();
+    return b.reshape(
+        b.slice(wholeIndices(b, type.getDimSize(dim), axes), 0, 0, 1), {});
+  });
+}
+
+void localizeType(Value value, MeshAttr mesh) {
+  value.setType(RankedTensorType::get(
+      Placement::of(value.getType()).localShape(shapeOf(value), mesh),
+      elementOf(value)));
+}
+
+struct PartitionPass : impl::PartitionBase<PartitionPass> {
+  void runOnOperation() override {
+    mlir::func::FuncOp function = getOperation();
+    mlir::Block &body = function.front();
+    for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+      function.setArgAttr(index, wholeTypeAttrName, mlir::TypeAttr::get(type));
+    for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+      function.setResultAttr(index, wholeTypeAttrName,
+                             mlir::TypeAttr::get(type));
+
+    SmallVector<WholeOp, 0> ops;
+    for (Operation &op : body) {
+      if (!isa<Shardable, ReshardOp>(op))
+        continue;
+      WholeOp &whole = ops.emplace_back(
+          WholeOp{&op, llvm::map_to_vector(op.getOperands(), typeOf),
+                  typeOf(op.getResult(0))});
+      if (auto shardable = dyn_cast<Shardable>(op))
+        whole.rule = shardable.getShardingRule();
+    }
+
+    MeshAttr mesh = meshOf(function);
+    for (Value input : body.getArguments())
+      localizeType(input, mesh);
+    for (const WholeOp &whole : ops)
+      localizeType(whole.op->getResult(0), mesh);
+    for (const WholeOp &whole : ops)
+      localizeOp(whole);
+    function.setType(
+        mlir::FunctionType::get(&getContext(), body.getArgumentTypes(),
+                                body.getTerminator()->getOperandTypes()));
+  }
+};
+
+} // namespace
+} // namespace hpc

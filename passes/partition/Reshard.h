@@ -1,0 +1,12 @@
+#pragma once
+
+#include "dialects/hpc/TensorBuilder.h"
+
+namespace hpc {
+
+/// Builds the steps that take `shard`, this rank's part of a tensor of `shape`,
+/// from one placement to another. `to` has no partial results.
+Value buildReshard(TensorBuilder &builder, Value shard, ArrayRef<int64_t> shape,
+                   const Placement &from, const Placement &to);
+
+} // namespace hpc

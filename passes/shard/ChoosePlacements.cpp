@@ -1,0 +1,281 @@
+#include "dialects/hpc/TensorBuilder.h"
+#include "passes/Passes.h"
+#include "passes/shard/Layers.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_CHOOSEPLACEMENTS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// For each value that has one, the dimension that is the inputs' second.
+DenseMap<Value, int64_t> findSequenceDims(mlir::func::FuncOp function) {
+  DenseMap<Value, int64_t> dims;
+  for (Value input : function.getArguments())
+    if (rankOf(input) >= 2)
+      dims[input] = 1;
+  for (Operation &op : function.front().without_terminator())
+    for (mlir::OpOperand &operand : op.getOpOperands()) {
+      if (!dims.contains(operand.get()) || op.getNumResults() == 0)
+        continue;
+      const int64_t from = dims[operand.get()];
+      Value result = op.getResult(0);
+      auto shardable = dyn_cast<Shardable>(op);
+      if (!shardable) {
+        if (shapeOf(result) == shapeOf(operand.get()))
+          dims.try_emplace(result, from);
+        continue;
+      }
+      const ShardingRule rule = shardable.getShardingRule();
+      const ShardingRule::Dim &dim =
+          rule.operands[operand.getOperandNumber()][from];
+      const ShardingRule::Dim *to = llvm::find(rule.result, dim);
+      if (!dim.factors.empty() && to != rule.result.end())
+        dims.try_emplace(result, to - rule.result.begin());
+    }
+  return dims;
+}
+
+/// Chooses the tensor-parallel style of one function's layers, and writes the
+/// choices down as constraints.
+class LayerPlacer {
+public:
+  LayerPlacer(mlir::func::FuncOp function, Layers layers, Axes axes, bool sp)
+      : function(function), layers(std::move(layers)), axes(std::move(axes)),
+        ranks(meshOf(function).sizeOf(this->axes)), sp(sp) {}
+
+  LogicalResult run() {
+    if (failed(checkHeads()))
+      return failure();
+    pairProjections(function, axes, layers);
+    splitVocabularies();
+    shareGatheredInputs();
+    if (sp && failed(findBoundaries()))
+      return failure();
+    for (auto &[op, layer] : layers)
+      if (layer.style != Style::Open)
+        constrainLayer(op, layer);
+    if (llvm::none_of(llvm::make_second_range(layers), [](const Layer &layer) {
+          return layer.style == Style::Column || layer.style == Style::Row;
+        }))
+      mlir::emitWarning(function.getLoc())
+          << "no layer is split, so every rank does all the work";
+    return success();
+  }
+
+private:
+  /// The nearest projections that `value` is made from.
+  SmallVector<Operation *> projectionsBefore(Value value) {
+    llvm::SetVector<Operation *> seen;
+    SmallVector<Operation *> found;
+    if (Operation *op = value.getDefiningOp())
+      seen.insert(op);
+    for (size_t next = 0; next < seen.size(); ++next) {
+      Operation *op = seen[next];
+      if (isProjection(op)) {
+        found.push_back(op);
+        continue;
+      }
+      for (Value operand : op->getOperands())
+        if (Operation *source = operand.getDefiningOp())
+          seen.insert(source);
+    }
+    return found;
+  }
+
+  LogicalResult checkHeads() {
+    for (AttentionOp op : function.getOps<AttentionOp>()) {
+      const int64_t heads = shapeOf(op.getQuery())[2];
+      auto staysWhole = [&](Operation *query) {
+        return layers[query].style == Style::Replicate;
+      };
+      if (heads % ranks == 0)
+        continue;
+      const SmallVector<Operation *> queries = projectionsBefore(op.getQuery());
+      if (llvm::all_of(queries, staysWhole))
+        continue;
+      mlir::InFlightDiagnostic error = mlir::emitError(op.getLoc());
+      error << "attention with " << heads << (heads == 1 ? " head" : " heads")
+            << " cannot be split over --tp " << ranks
+            << "; the degrees that work are 1";
+      for (int64_t degree = 2; degree <= heads; ++degree)
+        if (heads % degree == 0)
+          error << ", " << degree;
+      return error << ". Or keep it whole with --shard GLOB=replicate";
+    }
+    return success();
+  }
+
+  /// Splits the last projections, and the tables that tokens look up.
+  void splitVocabularies() {
+    llvm::DenseSet<Operation *> feedsProjection;
+    llvm::DenseSet<mlir::Attribute> heads;
+    for (Operation &op : llvm::reverse(function.front())) {
+      if (llvm::any_of(op.getUsers(), [&](Operation *user) {
+            return isProjection(user) || feedsProjection.contains(user);
+          })) {
+        feedsProjection.insert(&op);
+      } else if (isProjection(&op) && layers[&op].style == Style::Open &&
+                 shapeOf(op.getResult(0)).back() >= ranks) {
+        layers[&op].style = Style::Column;
+        heads.insert(layers[&op].weight.getNames());
+      }
+    }
+
+    // Position and segment tables are small, and splitting them would cost a
+    // collective each.
+    SmallVector<Value> tokens;
+    for (mlir::BlockArgument input : function.getArguments()) {
+      auto name = function.getArgAttrOfType<mlir::StringAttr>(
+          input.getArgNumber(), portNameAttrName);
+      if (!name ||
+          llvm::none_of(
+              ArrayRef<StringRef>{"position", "type", "mask"},
+              [&](StringRef word) { return name.getValue().contains(word); }))
+        tokens.push_back(input);
+    }
+    const llvm::DenseSet<Value> fromTokens = findDependents(function, tokens);
+    for (auto &[op, layer] : layers)
+      if (auto gather = dyn_cast<GatherOp>(op);
+          gather && layer.style == Style::Open &&
+          (fromTokens.contains(gather.getIds()) ||
+           heads.contains(layer.weight.getNames())))
+        layer.style = Style::Row;
+  }
+
+  /// A projection that stays whole, such as that of a single key-value head,
+  /// reads the input that is gathered for its neighbours anyway.
+  void shareGatheredInputs() {
+    for (auto &[op, layer] : layers)
+      if (isProjection(op) && layer.style == Style::Open &&
+          llvm::any_of(op->getOperand(0).getUsers(), [&](Operation *user) {
+            return layers.lookup(user).style == Style::Column;
+          }))
+        layer.style = Style::Replicate;
+  }
+
+  static bool endsSplitRegion(Operation *op, const Layer &layer) {
+    return layer.style == Style::Row ||
+           (layer.style == Style::Column && isa<GatherOp>(op));
+  }
+
+  LogicalResult checkSequence(int64_t length) {
+    if (length % ranks == 0)
+      return success();
+    return mlir::emitError(mlir::UnknownLoc::get(function.getContext()))
+           << "--sp splits the sequence over the ranks, but its length "
+           << length << " is not divisible by --tp " << ranks
+           << "; export with a length of "
+           << llvm::divideCeilSigned(length, ranks) * ranks << ", or drop --sp";
+  }
+
+  /// Finds the layers whose result is scattered along the sequence.
+  LogicalResult findBoundaries() {
+    const DenseMap<Value, int64_t> sequenceDims = findSequenceDims(function);
+    for (auto &[op, layer] : layers) {
+      Value result = op->getResult(0);
+      if (!endsSplitRegion(op, layer) || !sequenceDims.contains(result))
+        continue;
+      scatterDims[op] = sequenceDims.at(result);
+      if (failed(checkSequence(shapeOf(result)[scatterDims[op]])))
+        return failure();
+    }
+    if (!scatterDims.empty())
+      return success();
+    // A sequence of one token is no dimension to follow.
+    for (Value input : function.getArguments().take_front(1))
+      if (rankOf(input) >= 2 && shapeOf(input)[1] == 1)
+        return checkSequence(1);
+    mlir::emitWarning(function.getLoc())
+        << "--sp changes nothing: no row-parallel layer keeps dimension 1 of "
+           "the inputs";
+    return success();
+  }
+
+  /// Asks for `value` to be split along `dim`, or if that is -1, to be whole.
+  Value constrain(TensorBuilder &b, Value value, int64_t dim, const Axes &on) {
+    const Placement placement = dim < 0
+                                    ? Placement::replicated(rankOf(value))
+                                    : Placement::split(rankOf(value), dim, on);
+    return b.create<ConstrainOp>(value, placement.toAttr(b.getContext()),
+                                 ArrayRef(axes));
+  }
+
+  void constrainLayer(Operation *op, const Layer &layer) {
+    TensorBuilder b(op);
+    const Axes on = layer.axes.value_or(axes);
+    const bool isRow = layer.style == Style::Row;
+    const bool isColumn = layer.style == Style::Column;
+    Value result = op->getResult(0);
+    const int64_t features = rankOf(result) - 1;
+
+    mlir::OpOperand &weight = op->getOpOperand(isa<MatmulOp>(op) ? 1 : 0);
+    if (isa<MatmulOp>(op))
+      op->setOperand(
+          0, constrain(b, op->getOperand(0), isRow ? features : -1, on));
+    weight.set(constrain(b, weight.get(), isRow ? 0 : isColumn ? 1 : -1, on));
+
+    int64_t resultDim = isColumn ? features : -1;
+    if (endsSplitRegion(op, layer))
+      resultDim = scatterDims.lookup_or(op, -1);
+    b.setInsertionPointAfter(op);
+    Value placed = constrain(b, result, resultDim, on);
+    result.replaceAllUsesExcept(placed, placed.getDefiningOp());
+  }
+
+  mlir::func::FuncOp function;
+  Layers layers;
+  Axes axes;
+  int64_t ranks;
+  bool sp;
+  DenseMap<Operation *, int64_t> scatterDims;
+};
+
+struct ChoosePlacementsPass : impl::ChoosePlacementsBase<ChoosePlacementsPass> {
+  using ChoosePlacementsBase::ChoosePlacementsBase;
+
+  void runOnOperation() override {
+    Axes axes;
+    if (MeshAttr mesh = meshOf(getOperation()))
+      for (auto [axis, name] : llvm::enumerate(mesh.getNames()))
+        if (name.getValue().starts_with("tp"))
+          axes.push_back(static_cast<int64_t>(axis));
+
+    const SmallVector<std::string> rules(shard.begin(), shard.end());
+    SmallVector<bool> matched(rules.size(), false);
+    SmallVector<std::pair<mlir::func::FuncOp, Layers>, 1> programs;
+    for (auto function : getOperation().getOps<mlir::func::FuncOp>()) {
+      programs.emplace_back(function, findLayers(function));
+      if (failed(
+              applyOverrides(function, rules, programs.back().second, matched)))
+        return signalPassFailure();
+    }
+    for (auto [rule, isMatched] : llvm::zip_equal(rules, matched))
+      if (!isMatched)
+        return reportUnmatched(rule, programs.empty() ? Layers()
+                                                      : programs[0].second);
+    if (axes.empty())
+      return;
+    for (auto &[function, layers] : programs)
+      if (failed(LayerPlacer(function, std::move(layers), axes, sp).run()))
+        return signalPassFailure();
+  }
+
+  void reportUnmatched(StringRef rule, const Layers &layers) {
+    constexpr size_t shown = 8;
+    mlir::InFlightDiagnostic error =
+        mlir::emitError(mlir::UnknownLoc::get(&getContext()));
+    error << "--shard '" << rule << "' matches no linear layer or embedding";
+    const char *separator = "; the model's are ";
+    for (auto [op, layer] : llvm::make_range(
+             layers.begin(), layers.begin() + std::min(shown, layers.size())))
+      error << std::exchange(separator, ", ")
+            << pathsOf(op, layer.weight).front().rsplit('.').first;
+    if (layers.size() > shown)
+      error << " and " << layers.size() - shown << " more";
+    signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace hpc

@@ -1,0 +1,52 @@
+// The layers that tensor parallelism places: projections and embeddings.
+#pragma once
+
+#include "dialects/hpc/Ops.h"
+
+#include "llvm/ADT/MapVector.h"
+
+namespace hpc {
+
+enum class Style : uint8_t {
+  /// Not chosen: the layer follows its neighbours.
+  Open,
+  /// Split by output features.
+  Column,
+  /// Split by input features, or an embedding by vocabulary.
+  Row,
+  Replicate,
+};
+
+struct Layer {
+  WeightOp weight;
+  Style style = Style::Open;
+  /// The mesh axes that split it, if that is not all tensor-parallel ones.
+  std::optional<Axes> axes;
+};
+
+/// By their hpc.matmul or hpc.gather, in program order.
+using Layers = llvm::MapVector<Operation *, Layer>;
+
+/// Whether `op` multiplies by a matrix of parameters.
+bool isProjection(Operation *op);
+Layers findLayers(mlir::func::FuncOp function);
+
+/// The paths that name the layer: its module's and its weight's.
+SmallVector<StringRef> pathsOf(Operation *op, WeightOp weight);
+
+/// The values that are computed from `sources`, and those themselves.
+llvm::DenseSet<Value> findDependents(mlir::func::FuncOp function,
+                                     mlir::ValueRange sources);
+
+/// Applies the GLOB=STYLE rules of --shard, the last match winning, and sets
+/// `matched[i]` if rule i names something in `function`.
+LogicalResult applyOverrides(mlir::func::FuncOp function,
+                             ArrayRef<std::string> rules, Layers &layers,
+                             llvm::MutableArrayRef<bool> matched);
+
+/// Makes open projections column- and row-parallel, in the groups that need no
+/// communication in between.
+void pairProjections(mlir::func::FuncOp function, const Axes &axes,
+                     Layers &layers);
+
+} // namespace hpc

@@ -1,0 +1,21 @@
+#include "dialects/hpc/TensorBuilder.h"
+#include "passes/Passes.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_DECOMPOSE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+struct DecomposePass : impl::DecomposeBase<DecomposePass> {
+  void runOnOperation() override {
+    getOperation().walk([](Decomposable op) {
+      TensorBuilder builder(op);
+      op->getResult(0).replaceAllUsesWith(op.decompose(builder));
+      op->erase();
+    });
+  }
+};
+
+} // namespace
+} // namespace hpc

@@ -1,0 +1,72 @@
+#include "dialects/hpc/Ops.h"
+#include "passes/Passes.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_VERIFYPROGRAM
+#include "passes/Passes.h.inc"
+
+namespace {
+
+bool isUnplacedTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() && !tensor.getEncoding() &&
+         isSupportedElement(tensor.getElementType());
+}
+
+LogicalResult verifyPorts(mlir::func::FuncOp function, StringRef kind,
+                          mlir::TypeRange types, mlir::ArrayAttr attrs) {
+  llvm::StringSet<> names;
+  for (auto [index, type] : llvm::enumerate(types)) {
+    auto name = attrs ? cast<mlir::DictionaryAttr>(attrs[index])
+                            .getAs<mlir::StringAttr>(portNameAttrName)
+                      : nullptr;
+    if (!name || !names.insert(name).second)
+      return function.emitError()
+             << kind << " " << index << " needs an hpc.name of its own";
+    if (!isUnplacedTensor(type))
+      return function.emitError()
+             << kind << " " << name << " must be a tensor of static shape, "
+             << "with no sharding, not " << type;
+  }
+  return success();
+}
+
+LogicalResult verifyFunction(Operation &op) {
+  auto function = dyn_cast<mlir::func::FuncOp>(op);
+  if (!function || !function.getBody().hasOneBlock())
+    return op.emitError("a program holds only functions of one block; compile "
+                        "the model, or what --emit imported writes");
+  for (Operation &inner : function.front().without_terminator())
+    if (!isa<HpcDialect>(inner.getDialect()) ||
+        isa<ReshardOp, AllGatherOp, ReduceScatterOp, AllReduceOp, LocalSliceOp,
+            FusedOp>(inner) ||
+        inner.hasAttrOfType<ShardingAttr>("sharding") !=
+            isa<ConstrainOp>(inner) ||
+        !llvm::all_of(inner.getResultTypes(), isUnplacedTensor))
+      return inner.emitOpError("is no part of a single-device program; compile "
+                               "the model, or what --emit imported writes");
+  if (function.getNumResults() == 0)
+    return function.emitError("the model returns no tensor");
+  if (failed(verifyPorts(function, "input", function.getArgumentTypes(),
+                         function.getArgAttrsAttr())))
+    return failure();
+  return verifyPorts(function, "output", function.getResultTypes(),
+                     function.getResAttrsAttr());
+}
+
+struct VerifyProgramPass : impl::VerifyProgramBase<VerifyProgramPass> {
+  void runOnOperation() override {
+    if (getOperation().getBody()->empty()) {
+      getOperation().emitError("the program has no function");
+      signalPassFailure();
+    }
+    for (Operation &op : getOperation())
+      if (failed(verifyFunction(op)))
+        signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace hpc

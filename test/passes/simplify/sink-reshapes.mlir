@@ -1,0 +1,28 @@
+// RUN: hpc-opt %s --hpc-sink-reshapes | FileCheck %s
+
+// CHECK-LABEL: @addmm
+// CHECK-NOT: hpc.reshape
+// CHECK: hpc.matmul %arg0, %arg1 {{.*}} -> tensor<2x3x5xf32>
+// CHECK: hpc.broadcast %arg2 [2]
+// CHECK-NOT: hpc.reshape
+func.func @addmm(%x: tensor<2x3x4xf32>, %w: tensor<4x5xf32>, %bias: tensor<5xf32>) -> tensor<2x3x5xf32> {
+  %0 = hpc.reshape %x : (tensor<2x3x4xf32>) -> tensor<6x4xf32>
+  %1 = hpc.matmul %0, %w : (tensor<6x4xf32>, tensor<4x5xf32>) -> tensor<6x5xf32>
+  %2 = hpc.broadcast %bias [1] : (tensor<5xf32>) -> tensor<6x5xf32>
+  %3 = hpc.binary add %1, %2 : (tensor<6x5xf32>, tensor<6x5xf32>) -> tensor<6x5xf32>
+  %4 = hpc.reshape %3 : (tensor<6x5xf32>) -> tensor<2x3x5xf32>
+  return %4 : tensor<2x3x5xf32>
+}
+
+// CHECK-LABEL: @bmm
+// CHECK: hpc.transpose %arg0 [0, 1, 3, 2]
+// CHECK: hpc.matmul {{.*}} -> tensor<2x3x4x4xf32>
+// CHECK: hpc.softmax %{{.*}} dim 3
+// CHECK: hpc.reshape
+func.func @bmm(%x: tensor<2x3x4x8xf32>) -> tensor<6x4x4xf32> {
+  %0 = hpc.reshape %x : (tensor<2x3x4x8xf32>) -> tensor<6x4x8xf32>
+  %1 = hpc.transpose %0 [0, 2, 1] : (tensor<6x4x8xf32>) -> tensor<6x8x4xf32>
+  %2 = hpc.matmul %0, %1 : (tensor<6x4x8xf32>, tensor<6x8x4xf32>) -> tensor<6x4x4xf32>
+  %3 = hpc.softmax %2 dim 2 : (tensor<6x4x4xf32>) -> tensor<6x4x4xf32>
+  return %3 : tensor<6x4x4xf32>
+}

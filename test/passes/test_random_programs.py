@@ -1,0 +1,146 @@
+"""Seeded random programs, placed at random, against PyTorch.
+
+They reach the combinations of sharding rules, padding, fusion and index
+arithmetic that no model at hand does.
+"""
+
+import math
+import os
+import random
+
+import pytest
+import torch
+from support.programs import Program
+
+SEEDS = int(os.environ.get("HPC_TEST_SEEDS", "24"))
+SIZES = [1, 2, 3, 4, 5, 6, 8, 12, 17, 40]
+MOST_ELEMENTS = 20_000
+
+
+class RandomProgram(Program):
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        super().__init__(self.random.choice([[], [2], [3], [4], [2, 2], [2, 3]]))
+        self.values = []
+
+    def sizes(self, count):
+        return [self.random.choice(SIZES) for _ in range(count)]
+
+    def dim(self, value):
+        return self.random.randrange(len(value.shape))
+
+    def shaped(self, shape):
+        """An earlier value of this shape, or else a new input."""
+        known = [value for value in self.values if value.shape == shape]
+        if known and self.random.random() < 0.8:
+            return self.random.choice(known)
+        return self.input(torch.randn(shape))
+
+    def unary(self, x):
+        kind = self.random.choice(["neg", "abs", "tanh", "sigmoid", "erf"])
+        return self.op(f"unary {kind} {{}}", [x], getattr(torch, kind)(x.tensor))
+
+    def binary(self, x):
+        y = self.shaped(x.shape)
+        kind, function = self.random.choice(
+            [("add", torch.add), ("mul", torch.mul), ("max", torch.maximum)]
+        )
+        return self.op(f"binary {kind} {{}}, {{}}", [x, y], function(x.tensor, y.tensor))
+
+    def reshape(self, x):
+        rest, shape = x.tensor.numel(), []
+        for _ in range(self.random.randrange(4)):
+            shape.append(self.random.choice([s for s in SIZES if rest % s == 0]))
+            rest //= shape[-1]
+        shape.insert(self.random.randint(0, len(shape)), rest)
+        return self.op("reshape {}", [x], x.tensor.reshape(shape))
+
+    def transpose(self, x):
+        order = self.random.sample(range(len(x.shape)), len(x.shape))
+        return self.op(f"transpose {{}} {order}", [x], x.tensor.permute(order))
+
+    def broadcast(self, x):
+        new = self.random.randint(0, len(x.shape))
+        shape = [*x.shape[:new], self.random.choice(SIZES[:6]), *x.shape[new:]]
+        dims = [dim for dim in range(len(shape)) if dim != new]
+        return self.op(f"broadcast {{}} {dims}", [x], x.tensor.unsqueeze(new).expand(shape))
+
+    def slice(self, x):
+        dim, step = self.dim(x), self.random.choice([1, 1, 2])
+        start = self.random.randrange(x.shape[dim])
+        picked = range(start, self.random.randint(start + 1, x.shape[dim]), step)
+        text = f"slice {{}} dim {dim} start {start} size {len(picked)} {{step = {step}}}"
+        return self.op(text, [x], x.tensor.index_select(dim, torch.tensor(picked)))
+
+    def concat(self, x):
+        dim, shape = self.dim(x), x.shape
+        shape[dim] = self.random.choice([shape[dim], *self.sizes(1)])
+        parts = self.random.sample([x, self.shaped(shape)], 2)
+        result = torch.cat([part.tensor for part in parts], dim)
+        return self.op(f"concat {{}}, {{}} dim {dim}", parts, result)
+
+    def gather(self, x):
+        ids = self.input(torch.randint(x.shape[0], self.sizes(1)))
+        return self.op("gather {}, {}", [x, ids], x.tensor[ids.tensor])
+
+    def reduce(self, x):
+        dims = sorted({self.dim(x), self.dim(x)})
+        kind, function = self.random.choice(
+            [("sum", torch.sum), ("max", torch.amax), ("min", torch.amin)]
+        )
+        reduced = self.op(f"reduce {kind} {{}} {dims}", [x], function(x.tensor, dims))
+        if self.random.random() < 0.5 and reduced.shape:
+            return reduced
+        kept = [dim for dim in range(len(x.shape)) if dim not in dims]
+        spread = function(x.tensor, dims, keepdim=True).expand(x.shape)
+        spread = self.op(f"broadcast {{}} {kept}", [reduced], spread)
+        return self.op("binary add {}, {}", [x, spread], x.tensor + spread.tensor)
+
+    def softmax(self, x):
+        dim = self.dim(x)
+        return self.op(f"softmax {{}} dim {dim}", [x], x.tensor.softmax(dim))
+
+    def matmul(self, x):
+        if len(x.shape) < 2:
+            return x
+        batch = self.random.choice([[], x.shape[:-2]])
+        y = self.shaped([*batch, x.shape[-1], *self.sizes(1)])
+        return self.op("matmul {}, {}", [x, y], x.tensor @ y.tensor)
+
+    def scatter(self, x):
+        if not self.mesh:
+            return x
+        dims = [[] for _ in x.shape]
+        for axis in self.random.sample(range(len(self.mesh)), len(self.mesh)):
+            if self.random.random() < 0.8:
+                dims[self.dim(x)].append(axis)
+        return self.place(x, dims)
+
+    def grow(self, steps):
+        moves = [
+            *[self.unary, self.binary, self.binary, self.reduce, self.softmax],
+            *[self.reshape, self.reshape, self.transpose, self.broadcast],
+            *[self.slice, self.concat, self.gather, self.matmul],
+            *[self.scatter] * 3,
+        ]
+        self.values.append(self.input(torch.randn(self.sizes(3))))
+        for _ in range(steps):
+            value = self.random.choice(moves)(self.random.choice(self.values[-3:]))
+            # Large values make rounding errors large, by cancellation.
+            if value.tensor.abs().max() > 8:
+                scale = self.input(torch.full(value.shape, 1 / 16))
+                value = self.op("binary mul {}, {}", [value, scale], value.tensor / 16)
+            if math.prod(value.shape) <= MOST_ELEMENTS and len(value.shape) <= 5:
+                self.values.append(value)
+        return self.values[-1]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_program(seed, tmp_path):
+    torch.manual_seed(seed)
+    program = RandomProgram(seed)
+    outputs = []
+    for _ in range(6):
+        program.values.clear()
+        outputs += [program.grow(12), program.random.choice(program.values)]
+    program.save(outputs, tmp_path).compile().check()

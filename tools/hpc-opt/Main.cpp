@@ -1,0 +1,53 @@
+#include "compiler/Compile.h"
+#include "compiler/Pipeline.h"
+#include "tools/hpc-opt/Flags.h"
+
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+
+#include <fmt/format.h>
+
+namespace {
+
+bool isMlirOptFlag(llvm::StringRef argument) {
+  const llvm::StringRef name = argument.ltrim('-').split('=').first;
+  return argument.starts_with("-") &&
+         (mlir::PassInfo::lookup(name) || name.starts_with("mlir-") ||
+          llvm::is_contained({"pass-pipeline", "split-input-file",
+                              "verify-diagnostics", "verify-roundtrip",
+                              "list-passes", "show-dialects"},
+                             name));
+}
+
+bool actsAsMlirOpt(llvm::ArrayRef<char *> arguments) {
+  const bool onlyPrints = arguments.size() == 1 &&
+                          (llvm::StringRef(arguments[0]) == "-" ||
+                           llvm::StringRef(arguments[0]).ends_with(".mlir"));
+  return onlyPrints || llvm::any_of(arguments, isMlirOptFlag);
+}
+
+int run(int argc, char **argv) {
+  hpc::registerPasses();
+  if (actsAsMlirOpt({argv + 1, argv + argc})) {
+    mlir::DialectRegistry registry;
+    hpc::registerDialects(registry);
+    return mlir::asMainReturnCode(
+        mlir::MlirOptMain(argc, argv, "hpc-opt", registry));
+  }
+  const auto parsed = hpc::parseFlags(argc, argv);
+  if (const int *status = std::get_if<int>(&parsed))
+    return *status;
+  hpc::compile(std::get<hpc::CompileOptions>(parsed));
+  return 0;
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "hpc-opt: error: %s\n", error.what());
+    return 1;
+  }
+}
