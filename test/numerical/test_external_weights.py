@@ -1,0 +1,34 @@
+import pytest
+from small_models import WITH_LABELS, small_llama, token_batch
+
+from hpc.__main__ import main as python_m_hpc
+from support import SavedModel, eager_outputs, expect_error, save_tensors
+from support.huggingface import tiny_gpt2, tiny_llama
+
+
+def test_weights_stay_out_of_the_artifact(saved_llama, tmp_path):
+    saved = saved_llama()
+    artifact = saved.compile("--tp=3", "--sp", "--external-weights")
+    weights = save_tensors(small_llama().state_dict(), tmp_path / "weights.safetensors")
+    assert artifact.path.stat().st_size < weights.stat().st_size / 4
+    artifact.check("--weights", weights)
+    expect_error("hpc-run", artifact.path, "--inputs", saved.inputs, match="--weights")
+
+
+@pytest.mark.parametrize("make_model", [tiny_llama, tiny_gpt2])
+def test_meta_export_runs_on_a_hugging_face_folder(make_model, tmp_path):
+    """The folder has several shards, and the tied weight under one name only."""
+    model, folder, path = make_model(), tmp_path / "model", tmp_path / "model.pt2"
+    model.save_pretrained(folder, max_shard_size="30KB")
+    flags = ["--batch=2", "--seq=12", "--labels", "--meta", f"--output={path}"]
+    assert python_m_hpc(["export", str(folder), *flags]) == 0
+
+    model.config.use_cache = False
+    batch = token_batch(model.config.vocab_size, names=WITH_LABELS)
+    inputs = save_tensors(batch, tmp_path / "inputs.safetensors")
+    artifact = SavedModel(path, inputs, eager_outputs(model, batch)).compile(
+        "--tp=2", "--sp"
+    )
+    artifact.check("--weights", folder)
+    assert artifact.plan["parameters"].keys() == dict(model.named_parameters()).keys()
+    expect_error("hpc-run", artifact.path, "--inputs", inputs, match="--weights")
