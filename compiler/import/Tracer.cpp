@@ -219,9 +219,9 @@ void Tracer::finish() {
   for (const auto [position, output] : llvm::enumerate(outputs))
     function.setResultAttr(position, portNameAttrName,
                            graph.b.getStringAttr(output.first));
-  for (mlir::Operation &op : llvm::make_early_inc_range(
-           llvm::reverse(function.front().without_terminator())))
-    if (op.use_empty())
+  for (mlir::Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (op.use_empty() && !isa<mlir::func::ReturnOp>(op))
       op.erase();
 }
 
@@ -246,6 +246,8 @@ Tracer::Stack Tracer::traceOrReport(const c10::OperatorHandle &op,
     if (depth > 1)
       throw;
     report(call.schema.name(), error);
+    if (call.name().ends_with('_') && call.schema.is_mutable())
+      return {call.arguments.front()};
     Stack results = runOnStandIns(op, call, graph);
     for (IValue &result : results)
       result = mapTensors(result, [&](const Tensor &tensor) {

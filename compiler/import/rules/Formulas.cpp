@@ -33,7 +33,10 @@ Rule exactly(Formula formula) {
 /// A function of all tensor operands, which rounds only its result.
 Rule promoting(Formula formula) {
   return [formula](const Call &call, Graph &) -> IValue {
-    return formula(widened(call.self()), call).to(promotedType(call.tensors()));
+    std::vector<Tensor> operands = call.tensors();
+    // Either may be a number.
+    operands.insert(operands.end(), {call.self(), call.tensor("other")});
+    return formula(widened(call.self()), call).to(promotedType(operands));
   };
 }
 

@@ -83,6 +83,33 @@ IValue linear(const Call &call, Graph &graph) {
   return call.has("bias") ? result + call.tensor("bias") : result;
 }
 
+/// A convolution whose windows tile the input, as a patch embedding's do, is a
+/// linear layer on each window.
+IValue convolvePatches(const Call &call, Graph &graph) {
+  Tensor x = call.tensor("input");
+  const Tensor weight = call.tensor("weight");
+  const auto allAre = [&](std::string_view name, int64_t value) {
+    return llvm::all_of(call.integers(name),
+                        [&](int64_t entry) { return entry == value; });
+  };
+  if (!kernelType(x) || x.dim() != weight.dim() || call.flag("transposed") ||
+      !allAre("groups", 1) || !allAre("padding", 0) || !allAre("dilation", 1) ||
+      call.integers("stride") != weight.sizes().slice(2).vec())
+    return {};
+  x = x.movedim(1, -1);
+  const int64_t last = weight.dim() - 2;
+  for (int64_t dim = 1; dim <= last; ++dim) {
+    const int64_t window = weight.size(dim + 1);
+    x = x.narrow(dim, 0, x.size(dim) / window * window)
+            .unflatten(dim, {-1, window})
+            .movedim(dim + 1, -1);
+  }
+  const Tensor result =
+      multiply(graph, x.flatten(last + 1), weight.flatten(1).t());
+  return (call.has("bias") ? result + call.tensor("bias") : result)
+      .movedim(-1, 1);
+}
+
 /// Whether hpc.attention takes these [B, H, S, D] operands.
 bool fitsAttention(const Tensor &query, const Tensor &key,
                    const Tensor &value) {
@@ -239,6 +266,7 @@ RuleTable layerRules() {
       {"addmm", productAndSum("mat1", "mat2")},
       {"baddbmm", productAndSum("batch1", "batch2")},
       {"bmm", product("mat2")},
+      {"convolution", convolvePatches},
       {"dot", product("tensor")},
       {"linear", linear},
       {"matmul", product("other")},
