@@ -103,8 +103,8 @@ private:
   /// Joins the latest group that `value` reads from, so that no cycle arises.
   void addToGroup(Value value) {
     int64_t latest = -1;
-    for (Value source : llvm::make_first_range(findReads(value, 1)))
-      latest = std::max(latest, groupOf.lookup_or(source, -1));
+    for (const auto &read : findReads(value, 1))
+      latest = std::max(latest, groupOf.lookup_or(read.first, -1));
     if (latest < firstOpenGroup || !canJoin(value, latest)) {
       latest = std::ssize(groups);
       groups.push_back({naturalRows(value), {}});

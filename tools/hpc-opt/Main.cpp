@@ -5,7 +5,8 @@
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
-#include <fmt/format.h>
+#include <cstdio>
+#include <iostream>
 
 namespace {
 
@@ -44,10 +45,16 @@ int run(int argc, char **argv) {
 } // namespace
 
 int main(int argc, char **argv) {
+  int status = 1;
   try {
-    return run(argc, argv);
+    status = run(argc, argv);
   } catch (const std::exception &error) {
     std::fprintf(stderr, "hpc-opt: error: %s\n", error.what());
-    return 1;
   }
+  // LibTorch's static destructors take a tenth of a second, and free only
+  // memory.
+  llvm::outs().flush();
+  std::cout.flush();
+  std::fflush(stdout);
+  std::_Exit(status);
 }
