@@ -182,7 +182,15 @@ private:
   }
 
   void loadTile(int64_t tile, int64_t count) {
+    // Enough rows in flight to cover the latency of memory.
+    constexpr int64_t ahead = 8;
     for (int64_t key = 0; key < count; ++key) {
+      if (key + ahead < count) {
+        prefetch(vectorOf(problem.k, tile + key + ahead, block.kvHead),
+                 keySize);
+        prefetch(vectorOf(problem.v, tile + key + ahead, block.kvHead),
+                 valueSize);
+      }
       copyRow(vectorOf(problem.k, tile + key, block.kvHead),
               at(buffers.keys) + key * keySize, keySize);
       copyRow(vectorOf(problem.v, tile + key, block.kvHead),
@@ -195,7 +203,7 @@ private:
                            int64_t count, bool isLast) {
     float *scores = at(buffers.scores);
     if (tile == 0 && row + panelWidth < paddedRows)
-      prefetch(at<T *>(buffers.queryRows) + row + panelWidth, keySize);
+      prefetchPanel(at<T *>(buffers.queryRows) + row + panelWidth, keySize);
     multiply({at(buffers.keys) + begin * keySize, keySize, 1},
              at(buffers.queries) + row * keySize, keySize, nullptr, scores,
              count);
@@ -204,18 +212,21 @@ private:
     if (problem.causal)
       hideFuture(row, tile + begin, count);
     if (isLast)
-      prefetch(at<T *>(buffers.outRows) + row, valueSize);
+      prefetchPanel(at<T *>(buffers.outRows) + row, valueSize);
     HWY_ALIGN float keep[panelWidth];
     weigh(row, count, keep);
     multiply({at(buffers.values) + begin * valueSize, 1, valueSize}, scores,
              count, keep, at(buffers.sums) + row * valueSize, valueSize);
   }
 
-  /// A panel's rows lie too far apart for the CPU to foresee them.
-  static void prefetch(T *const *rows, int64_t size) {
+  /// Rows lie too far apart for the CPU to foresee them.
+  static HWY_INLINE void prefetch(const T *row, int64_t size) {
+    for (int64_t i = 0; i < size; i += cacheLine / sizeof(T))
+      __builtin_prefetch(row + i);
+  }
+  static HWY_INLINE void prefetchPanel(T *const *rows, int64_t size) {
     for (int64_t lane = 0; lane < panelWidth; ++lane)
-      for (int64_t i = 0; i < size; i += cacheLine / sizeof(T))
-        _mm_prefetch(rows[lane] + i, _MM_HINT_T1);
+      prefetch(rows[lane], size);
   }
 
   void hideFuture(int64_t row, int64_t firstKey, int64_t count) {
