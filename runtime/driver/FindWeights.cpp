@@ -4,6 +4,7 @@
 #include "runtime/support/Shape.h"
 #include "runtime/support/Text.h"
 
+#include <algorithm>
 #include <set>
 
 namespace hpc {
@@ -24,6 +25,12 @@ struct Renaming {
     return added + name.substr(name.starts_with(dropped) ? dropped.size() : 0);
   }
 
+  [[nodiscard]] bool appliesTo(const fb::StoredTensorT &tensor) const {
+    return std::ranges::any_of(tensor.names, [&](const std::string &name) {
+      return name.starts_with(dropped);
+    });
+  }
+
   [[nodiscard]] const FileTensor *find(const fb::StoredTensorT &tensor,
                                        const Checkpoint &checkpoint) const {
     for (const std::string &name : tensor.names)
@@ -34,9 +41,9 @@ struct Renaming {
   }
 };
 
-/// One renaming serves all names, and only if it finds more of the checkpoint's
-/// tensors than the plain names do. So a missing tensor is never taken from
-/// another module.
+/// One renaming serves all names, and only if the names it changes find more of
+/// the checkpoint's tensors than the plain names do. So a stray tensor does not
+/// stand in for a missing one.
 Renaming chooseRenaming(const StoredTensors &tensors,
                         const Checkpoint &checkpoint) {
   auto prefixOf = [](const std::string &name, size_t from = 0) {
@@ -60,7 +67,8 @@ Renaming chooseRenaming(const StoredTensors &tensors,
   for (const Renaming &candidate : candidates) {
     std::set<const FileTensor *> found;
     for (auto [index, tensor] : tensors)
-      found.insert(candidate.find(*tensor, checkpoint));
+      if (candidate.appliesTo(*tensor))
+        found.insert(candidate.find(*tensor, checkpoint));
     found.erase(nullptr);
     if (found.size() > mostFound) {
       best = candidate;
@@ -76,6 +84,22 @@ bool fits(const TensorInfo &given, const fb::StoredTensorT &tensor) {
   return given.shape == tensor.shape &&
          (given.dtype == tensor.dtype ||
           (isFloat(given.dtype) && isFloat(tensor.dtype)));
+}
+
+/// Leftovers may be harmless, or the layers of a deeper model.
+void warnOfUnusedTensors(const fb::ArtifactT &artifact,
+                         const Checkpoint &checkpoint,
+                         const Renaming &renaming) {
+  std::map<std::string, FileTensor> unused = checkpoint.tensors();
+  for (const auto &tensor : artifact.tensors)
+    for (const std::string &name : tensor->names)
+      unused.erase(renaming.apply(name));
+  if (!unused.empty())
+    fmt::println(stderr,
+                 "hpc-run: warning: the model does not use {} in '{}', such "
+                 "as '{}'",
+                 countOf(unused.size(), "tensor"), checkpoint.path(),
+                 unused.begin()->first);
 }
 
 } // namespace
@@ -117,6 +141,7 @@ TensorSources findWeights(const ArtifactFile &artifact, const fb::EntryT &entry,
     throw Error("the weights in '{}' do not fit '{}':{}\nGive the weights of "
                 "the model that was compiled, under its state_dict names.",
                 checkpoint->path(), artifact.path(), indentedLines(problems));
+  warnOfUnusedTensors(table, *checkpoint, renaming);
   return sources;
 }
 

@@ -17,6 +17,7 @@ namespace {
 constexpr uint64_t lengthBytes = sizeof(uint64_t);
 /// The limit that the format sets.
 constexpr uint64_t maxHeaderBytes = 100'000'000;
+constexpr const char *metadataKey = "__metadata__";
 
 [[noreturn]] void failAsForeign(const File &file, std::string_view why) {
   throw Error("'{}' is not a safetensors file: {}; write one with "
@@ -93,7 +94,7 @@ SafetensorsFile::SafetensorsFile(const std::string &path)
                             /*allow_exceptions=*/false);
   if (!header.is_object())
     failAsForeign(source, "its header is not valid JSON");
-  header.erase("__metadata__");
+  header.erase(metadataKey);
   for (auto &[name, entry] : header.get_ref<json::object_t &>())
     infos[name] = parseTensor(source, name, entry, lengthBytes + length);
 }
@@ -104,6 +105,9 @@ const TensorInfo *SafetensorsFile::find(const std::string &name) const {
 }
 
 std::string layOutSafetensors(TensorInfos &tensors) {
+  if (tensors.contains(metadataKey))
+    throw Error("safetensors reserves the name '{}'; give that tensor another",
+                metadataKey);
   // The format allows no gaps; putting wide types first aligns every tensor.
   json header = json::object();
   uint64_t end = 0;

@@ -11,6 +11,7 @@
 #include <emmintrin.h>
 #include <linux/futex.h>
 #include <map>
+#include <numeric>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <utility>
@@ -54,20 +55,23 @@ Staging::Staging(int ranks)
       slots(ranks * slotsPerRank * slotSize) {}
 
 Exchange::Exchange(const Staging &staging, int rank, WaitPolicy policy)
-    : staging(staging), rank(rank), policy(policy), seen(staging.rankCount()) {}
+    : staging(staging), rank(rank), policy(policy), seen(staging.rankCount()) {
+  std::iota(held.begin(), held.end(), rank * Staging::slotsPerRank);
+}
 
 std::byte *Exchange::claim(std::span<const int> group, std::string_view label) {
   ++round;
   activity = label;
-  for (int reader : std::exchange(readers[round % readers.size()], group))
+  for (int reader : std::exchange(readers[turn()], group))
     await(reader, round - readers.size() + 1);
-  return staging.slot(rank, round);
+  return staging.slot(held[turn()]);
 }
 
 void Exchange::publish() {
+  Staging::Counter &counter = staging.counter(rank);
+  counter.published[turn()] = held[turn()];
   // Both accesses are sequentially consistent, as are their mirror images in
   // sleep(): either the sleeper sees this round, or this rank sees the sleeper.
-  Staging::Counter &counter = staging.counter(rank);
   counter.round = seen[rank] = round;
   if (counter.sleepers != 0)
     futex(counter, FUTEX_WAKE, INT_MAX);
@@ -75,7 +79,10 @@ void Exchange::publish() {
 
 const std::byte *Exchange::receive(int peer) {
   await(peer, round);
-  return staging.slot(peer, round);
+  uint32_t slot = staging.counter(peer).published[turn()];
+  if (readers[turn()].size() == 2 && peer != rank)
+    held[turn()] = slot;
+  return staging.slot(slot);
 }
 
 void Exchange::await(int peer, uint64_t target) {

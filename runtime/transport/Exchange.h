@@ -11,6 +11,10 @@
 // A rank publishes round r + 1 only after it has read round r, so the same
 // counter also says when a slot may be filled again. Within one group that is
 // known already; it costs a wait only when the group changes.
+//
+// In a group of two, the ranks then trade slots, so that each fills the one it
+// last read. Those lines are in its cache already, and cross between the cores
+// once a round instead of twice.
 #pragma once
 
 #include "runtime/support/Mapping.h"
@@ -35,6 +39,8 @@ public:
   struct alignas(128) Counter {
     std::atomic<uint64_t> round;
     std::atomic<uint32_t> sleepers;
+    /// The slots that the latest rounds were published in.
+    std::array<uint32_t, slotsPerRank> published;
   };
 
   explicit Staging(int ranks);
@@ -42,8 +48,8 @@ public:
   [[nodiscard]] int rankCount() const { return ranks; }
   [[nodiscard]] size_t slotBytes() const { return slotSize; }
   [[nodiscard]] Counter &counter(int rank) const { return counters[rank]; }
-  [[nodiscard]] std::byte *slot(int rank, uint64_t round) const {
-    return &slots[(rank * slotsPerRank + round % slotsPerRank) * slotSize];
+  [[nodiscard]] std::byte *slot(size_t index) const {
+    return &slots[index * slotSize];
   }
 
 private:
@@ -69,12 +75,14 @@ public:
   /// exchange, and `label`, which names the round in errors, the round.
   std::byte *claim(std::span<const int> group, std::string_view label);
   void publish();
-  /// The peer's slot, which is valid until this rank's next publish().
+  /// The peer's slot, which is valid until this rank's next publish(). Call it
+  /// for every peer in the group.
   const std::byte *receive(int peer);
 
   [[nodiscard]] size_t slotBytes() const { return staging.slotBytes(); }
 
 private:
+  [[nodiscard]] size_t turn() const { return round % Staging::slotsPerRank; }
   void await(int peer, uint64_t target);
   bool spin(int peer, uint64_t target);
   void sleep(int peer, uint64_t target);
@@ -86,7 +94,8 @@ private:
   WaitPolicy policy;
   uint64_t round = 0;
   std::string_view activity;
-  /// The group that was to read each slot when it was last filled.
+  /// Rounds take these in turn: the slot to fill, and the last group to read.
+  std::array<uint32_t, Staging::slotsPerRank> held{};
   std::array<std::span<const int>, Staging::slotsPerRank> readers;
   /// Each rank's counter as last read, to spare its cache line.
   std::vector<uint64_t> seen;

@@ -57,6 +57,7 @@ void addOptions(CLI::App &app, hpc::RunOptions &options) {
           fmt::format("a whole number from 1 to {}", maxThreads),
           [](int value) { return value >= 1 && value <= maxThreads; }));
   app.add_option("--transport", "How ranks talk: auto or shm, which are alike")
+      ->type_name("NAME")
       ->check(CLI::IsMember({"auto", "shm"}));
   app.add_option("--timeout", options.timeoutSeconds,
                  "The longest wait for a rank")

@@ -1,0 +1,156 @@
+#include "runtime/artifact/Container.h"
+#include "runtime/artifact/RankGrid.h"
+#include "runtime/artifact/Reader.h"
+#include "runtime/artifact/Writer.h"
+#include "test/runtime/Fixtures.h"
+
+#include <cstring>
+
+using testing::ElementsAre;
+
+namespace hpc::test {
+namespace {
+
+class Artifact : public InFolder {
+protected:
+  Artifact() {
+    TwoLayers(2, 3).write(file);
+    bytes = readFile(file);
+  }
+
+  auto opening(const std::string &contents) {
+    std::filesystem::remove(file);
+    writeFileAtomically(file, contents);
+    return [&] { ArtifactFile opened(file); };
+  }
+
+  template <typename Change>
+  auto openingChanged(Change change) {
+    TwoLayers model(2, 3);
+    change(model.table, *model.table.entries[0]);
+    model.write(file);
+    return [&] { ArtifactFile(file).requireRunnableHere(); };
+  }
+
+  std::string file = path("model.hpc");
+  std::string bytes;
+};
+
+TEST_F(Artifact, ReadsBackWhatWasWritten) {
+  ArtifactFile opened(file);
+  const fb::StoredTensorT &down = *opened.table().tensors[1];
+  std::vector<float> values(TwoLayers(1, 1).down.values.size());
+  readShard(opened.valuesOf(down), Shard::whole(down.shape), down.dtype,
+            values.data());
+  EXPECT_EQ(values, TwoLayers(1, 1).down.values);
+  EXPECT_EQ(opened.valuesOf(down).info.offset % blobAlignment, 0);
+}
+
+TEST_F(Artifact, NoticesAChangeToAnyByte) {
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    std::string changed = bytes;
+    changed[i] ^= 1;
+    ASSERT_THAT(opening(changed),
+                failsWith(i < containerMagic.size() ? "not an hpc artifact"
+                                                    : "altered"))
+        << "byte " << i;
+  }
+  EXPECT_THAT(opening(bytes + '\0'), failsWith("altered"));
+}
+
+TEST_F(Artifact, NoticesACutAtAnyByte) {
+  for (size_t size = 1; size < bytes.size(); ++size)
+    ASSERT_THAT(opening(bytes.substr(0, size)), failsWith("cut off")) << size;
+}
+
+TEST_F(Artifact, SaysWhatAForeignFileIs) {
+  EXPECT_THAT(opening(""), failsWith("empty", "hpc-opt"));
+  EXPECT_THAT(opening("PK\3\4 and more"), failsWith("PyTorch archive"));
+}
+
+TEST_F(Artifact, RefusesANewerVersion) {
+  ContainerHeader header;
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  header.version = 7;
+  header.headerChecksum = header.computeChecksum();
+  std::memcpy(bytes.data(), &header, sizeof(header));
+  EXPECT_THAT(opening(bytes), failsWith("version 7", "newer hpc-run"));
+}
+
+TEST_F(Artifact, RefusesCodeForABetterCpu) {
+  setenv("HPC_MAX_ISA", "avx2", 1);
+  EXPECT_THAT(
+      openingChanged([](auto &table, auto &) { table.arch = "avx512"; }),
+      failsWith("needs avx512", "--arch avx2"));
+  unsetenv("HPC_MAX_ISA");
+}
+
+TEST_F(Artifact, RefusesATableThatContradictsItself) {
+  using Change = void (*)(fb::ArtifactT &, fb::EntryT &);
+  const std::vector<std::pair<const char *, Change>> cases = {
+      {"mesh axis 0", [](auto &table, auto &) { table.mesh[0]->size = 0; }},
+      {"code is in no blob", [](auto &table, auto &) { table.code = 2; }},
+      {"no blob of its size",
+       [](auto &table, auto &) { table.tensors[0]->shape[0] = 8; }},
+      {"no tensor", [](auto &table, auto &) { table.weights[1]->tensor = 2; }},
+      {"outside its tensor",
+       [](auto &table, auto &) { table.weights[0]->offsets[1] = 1; }},
+      {"mesh axis twice",
+       [](auto &table, auto &) { table.weights[0]->sharding[1]->axes = {1}; }},
+      {"ends outside", [](auto &, auto &entry) { --entry.arena_bytes; }},
+      {"ends outside",
+       [](auto &, auto &entry) {
+         entry.calls[0]->inputs[0]->strides[0] = INT64_MAX;
+       }},
+      {"misaligned",
+       [](auto &, auto &entry) { entry.calls[0]->inputs[0]->offset = 2; }},
+      {"no weight",
+       [](auto &, auto &entry) { entry.calls[0]->inputs[1]->weight = 2; }},
+      {"packable",
+       [](auto &, auto &entry) { --entry.calls[1]->inputs[1]->shape[1]; }},
+      {"contiguous shard",
+       [](auto &, auto &entry) { entry.inputs[0]->shape[0] = 7; }},
+      {"call 0: the matmul's shapes",
+       [](auto &, auto &entry) { --entry.calls[0]->outputs[0]->shape[0]; }},
+      {"call 2: the collective's operands",
+       [](auto &, auto &entry) { --entry.calls[2]->inputs[0]->shape[0]; }},
+      {"number of operands",
+       [](auto &, auto &entry) { entry.calls[2]->inputs.clear(); }},
+      {"op is unknown",
+       [](auto &, auto &entry) { entry.calls[2]->op.Reset(); }},
+  };
+  for (auto [complaint, change] : cases)
+    EXPECT_THAT(openingChanged(change), failsWith("malformed", complaint));
+}
+
+TEST_F(Artifact, AFailedWriteKeepsTheOldFile) {
+  ArtifactWriter writer(file);
+  writer.addBlob(8, [](const Sink &) { throw std::runtime_error("no data"); });
+  fb::ArtifactT table = TwoLayers(1, 1).table;
+  EXPECT_THAT([&] { writer.write(table); }, failsWith("no data"));
+  EXPECT_EQ(readFile(file), bytes);
+  EXPECT_THAT(fileNames(), ElementsAre("model.hpc"));
+}
+
+TEST(Grid, OrdersAGroupByItsAxesAsListed) {
+  RankGrid grid({2, 3, 2});
+  EXPECT_THAT(grid.coordinates(9), ElementsAre(1, 1, 1));
+  EXPECT_THAT(grid.group(std::array{1}, 9), ElementsAre(7, 9, 11));
+  EXPECT_THAT(grid.group(std::array{2, 0}, 9), ElementsAre(2, 8, 3, 9));
+}
+
+TEST(Grid, LeavesLateRanksOnlyPadding) {
+  fb::WeightT weight;
+  weight.offsets = {10};
+  weight.sizes = {5};
+  weight.sharding.push_back(std::make_unique<fb::DimShardingT>());
+  weight.sharding[0]->axes = {0};
+  Shard third = RankGrid({4}).shardOf(weight, 2);
+  EXPECT_THAT(third.offsets, ElementsAre(14));
+  EXPECT_THAT(third.sizes, ElementsAre(1));
+  EXPECT_THAT(third.shape, ElementsAre(2));
+  EXPECT_THAT(RankGrid({4}).shardOf(weight, 3).sizes, ElementsAre(0));
+}
+
+} // namespace
+} // namespace hpc::test

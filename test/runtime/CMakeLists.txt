@@ -1,0 +1,17 @@
+find_package(GTest CONFIG REQUIRED GLOBAL)
+include(GoogleTest)
+
+add_executable(
+  hpc-runtime-test ArtifactTest.cpp FilesTest.cpp Fixtures.cpp LauncherTest.cpp
+                   RunTest.cpp TransportTest.cpp)
+target_link_libraries(hpc-runtime-test PRIVATE hpc_runtime GTest::gmock
+                                               GTest::gtest_main)
+# The code under test is optimised; the tests only need to compile quickly.
+target_compile_options(hpc-runtime-test PRIVATE -O0)
+gtest_discover_tests(hpc-runtime-test DISCOVERY_MODE PRE_TEST
+                     PROPERTIES TIMEOUT 120)
+
+# Preloaded into hpc-run by test_run_memory.py.
+add_library(hpc_count_allocations MODULE CountAllocations.cpp)
+
+add_subdirectory(kernels)
