@@ -1,0 +1,65 @@
+import json
+import re
+
+import pytest
+import torch
+from torch import nn
+
+from support import BIN, hpc_run, save_model, save_tensors
+
+OVERHEAD_BYTES = 60_000_000
+
+
+@pytest.mark.parametrize(
+    ("plan", "threads"), [((), 2), (("--tp", 2), 1), (("--tp", 2, "--sp"), 2)]
+)
+def test_a_steady_step_allocates_nothing(saved, plan, threads):
+    job = [saved.compile(*plan).path, "--inputs", saved.inputs, "--threads", threads]
+    env = {"LD_PRELOAD": str(BIN.parent / "lib/libhpc_count_allocations.so")}
+
+    def allocations(steps):
+        result = hpc_run(*job, "--bench", steps, env=env)
+        return int(re.search(r"allocations: (\d+)", result.stderr)[1])
+
+    # Printing the times may take an allocation more or less.
+    few = allocations(10)
+    assert few > 100
+    assert allocations(100) == pytest.approx(few, abs=2)
+
+
+class Large(nn.Module):
+    """Each weight, the input `x` and its output is larger than the allowance."""
+
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(2048, 16384, bias=False)
+        self.down = nn.Linear(16384, 2048, bias=False)
+
+    def forward(self, h, x):
+        return self.down(self.up(h).relu()), x * 2
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    model = Large()
+    inputs = {"h": torch.randn(1, 4, 2048), "x": torch.randn(1, 4, 5_000_000)}
+    saved = save_model(model, inputs, folder)
+    wide = {name: tensor.double() for name, tensor in model.state_dict().items()}
+    weights = save_tensors(wide, folder / "weights")
+    return saved, weights, save_tensors(saved.expected, folder / "reference")
+
+
+@pytest.mark.parametrize(("tp", "converted"), [(1, False), (2, True)])
+def test_a_rank_holds_little_besides_its_share(large, tmp_path, tp, converted):
+    saved, weights, reference = large
+    artifact = saved.compile("--tp", tp, *["--external-weights"] * converted)
+    stats = tmp_path / "stats.json"
+    artifact.check(
+        "--check", reference, "--stats", stats, *["--weights", weights] * converted
+    )
+    share = 2 * 2048 * 16384 * 4 / tp
+    for rank in json.loads(stats.read_text())["ranks"]:
+        assert share <= rank["parameter_bytes"] < 1.02 * share
+        planned = rank["parameter_bytes"] + rank["arena_bytes"]
+        assert planned < rank["peak_rss_bytes"] <= planned + OVERHEAD_BYTES
