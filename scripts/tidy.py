@@ -87,9 +87,20 @@ def parsing_flags(command: str) -> tuple[str, ...]:
     return tuple(kept)
 
 
+def sources_within(file: Path) -> list[Path]:
+    """A file of CMake's unity build stands for the ones that it includes."""
+    if file.parent.name != "Unity":
+        return [file]
+    return list(map(Path, re.findall(r'#include "(.+)"', file.read_text())))
+
+
 def read_units(build: Path, files: list[Path]) -> list[Unit]:
     entries = json.loads((build / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]): entry["command"] for entry in entries}
+    commands = {
+        source: entry["command"]
+        for entry in entries
+        for source in sources_within(Path(entry["file"]))
+    }
     if unbuilt := [str(file) for file in files if file not in commands]:
         sys.exit(f"error: no CMake target builds {', '.join(unbuilt)}")
     groups = defaultdict(list)
