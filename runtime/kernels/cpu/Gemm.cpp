@@ -74,7 +74,8 @@ class DnnlGemm final : public Gemm {
 public:
   DnnlGemm(const dnnl::matmul::primitive_desc &descriptor,
            std::deque<ThreadState> &threads)
-      : descriptor(descriptor), threads(threads) {
+      : threads(threads), scratchSize(descriptor.scratchpad_desc().get_size()),
+        fast(isBrgemm(descriptor)) {
     SerialOpenMp serial;
     primitive = dnnl::matmul(descriptor);
     operands.resize(threads.size());
@@ -103,17 +104,17 @@ public:
                                   arguments.data()) == dnnl_success;
   }
 
-  [[nodiscard]] size_t scratchBytes() const override {
-    return descriptor.scratchpad_desc().get_size();
-  }
-  [[nodiscard]] bool isFast() const override { return isBrgemm(descriptor); }
+  [[nodiscard]] size_t scratchBytes() const override { return scratchSize; }
+  [[nodiscard]] bool isFast() const override { return fast; }
 
 private:
   static constexpr std::array roles{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS,
                                     DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
-  dnnl::matmul::primitive_desc descriptor;
+  // The descriptor is not kept: it takes 300 KB, and the primitive has a copy.
   dnnl::matmul primitive;
   std::deque<ThreadState> &threads;
+  size_t scratchSize;
+  bool fast;
   /// By thread, since a memory object holds the address of its data.
   std::vector<std::array<memory, roles.size()>> operands;
 };

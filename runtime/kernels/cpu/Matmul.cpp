@@ -85,8 +85,9 @@ public:
     stagesLhs = widens || lhs.columnStride != 1 || lhs.rowStride < k;
     stagesRhs = widens || !operands.packed;
     stagesOut = widens || (lhs.dtype != fb::DType::F32 && k > depth);
-    tiling = chooseTiling({batches, m, n, k, format, stagesRhs, stagesOut},
-                          context.team.size());
+    tiling = chooseTiling(
+        {batches, m, n, k, format, stagesLhs, stagesRhs, stagesOut},
+        context.team.size());
 
     size_t gemmBytes = 0;
     for (int64_t rows : {tiling.rows, m % tiling.rows})

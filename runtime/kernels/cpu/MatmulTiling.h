@@ -8,7 +8,7 @@ struct MatmulProblem {
   int64_t batches, m, n, k;
   PanelFormat format;
   /// Whether each tile keeps its part of that operand in scratch memory.
-  bool stagesRhs, stagesOut;
+  bool stagesLhs, stagesRhs, stagesOut;
 };
 
 /// The size of an output tile. Only the last in each direction is smaller, and
