@@ -63,7 +63,10 @@ public:
   }
 
   void tick(std::chrono::duration<double> timeout) {
-    if (stopped && (stoppedFor += tickTime) >= timeout + stoppedGrace)
+    if (!stopped)
+      return;
+    stoppedFor += tickTime;
+    if (stoppedFor >= timeout + stoppedGrace)
       throw Error("timed out after {} s waiting for rank {}, which a signal "
                   "has stopped; to pause a rank for longer, raise --timeout",
                   timeout.count(), rank);

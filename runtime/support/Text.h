@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <cstdint>
-#include <cstdio>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,8 +15,11 @@ inline std::string describeBytes(double bytes) {
   if (bytes < 1024)
     return fmt::format("{} B", bytes);
   std::string_view prefixes = "KMGTP";
-  for (bytes /= 1024; bytes >= 1024 && prefixes.size() > 1; bytes /= 1024)
+  bytes /= 1024;
+  while (bytes >= 1024 && prefixes.size() > 1) {
+    bytes /= 1024;
     prefixes.remove_prefix(1);
+  }
   return fmt::format("{:.1f} {}iB", bytes, prefixes.front());
 }
 
