@@ -95,7 +95,8 @@ class Comparison:
 
 
 def markdown_table(rows: list[dict[str, str]]) -> str:
-    headings = list(dict.fromkeys(key for row in rows for key in row))
+    fullest_first = sorted(rows, key=len, reverse=True)
+    headings = list(dict.fromkeys(key for row in fullest_first for key in row))
     lines = [headings, *([row.get(key, "") for key in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
