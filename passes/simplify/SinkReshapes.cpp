@@ -10,31 +10,31 @@ namespace hpc {
 
 namespace {
 
-/// If `value` is another with its leading dimensions merged into one, and its
-/// last `kept` dimensions as they were, that other one.
-Value beforeMerge(Value value, int64_t kept) {
+/// If `value` is a matrix or a stack of them, whose first dimension a reshape
+/// has merged from several, their sizes. Otherwise nothing.
+ArrayRef<int64_t> mergedDims(Value value) {
   auto reshape = value.getDefiningOp<ReshapeOp>();
-  if (!reshape || rankOf(value) != kept + 1 ||
-      rankOf(reshape.getInput()) <= rankOf(value) ||
-      shapeOf(reshape.getInput()).take_back(kept) !=
-          shapeOf(value).drop_front())
+  if (!reshape || rankOf(value) < 2 || rankOf(value) > 3)
     return {};
-  return reshape.getInput();
-}
-
-Value beforeMerge(Value value) {
-  return rankOf(value) < 2 ? Value() : beforeMerge(value, rankOf(value) - 1);
+  ArrayRef<int64_t> dims = shapeOf(reshape.getInput());
+  dims = dims.take_front(countRowDims(dims, shapeOf(value)[0]).value_or(0));
+  while (dims.size() > 2 && dims.front() == 1)
+    dims = dims.drop_front();
+  return dims.size() < 2 ? ArrayRef<int64_t>() : dims;
 }
 
 /// Whether `value` is the same all along its first dimension.
 bool repeatsAlongFirst(Value value) {
-  return splatOf(value) || resolveViews(value).layout.strides.front() == 0 ||
+  return rankOf(value) == 0 || splatOf(value) ||
+         resolveViews(value).layout.strides.front() == 0 ||
          shapeOf(value).front() == 1;
 }
 
 /// Replaces `op` by its like on operands whose first dimension is `leading`.
-void unmerge(Operation *op, ArrayRef<int64_t> leading, unsigned operandCount,
-             mlir::PatternRewriter &rewriter) {
+LogicalResult unmerge(Operation *op, ArrayRef<int64_t> leading,
+                      unsigned operandCount, mlir::PatternRewriter &rewriter) {
+  if (leading.empty())
+    return failure();
   TensorBuilder b(op->getLoc(), rewriter);
   auto unmergedShape = [&](Value value) {
     Shape shape(leading);
@@ -49,50 +49,40 @@ void unmerge(Operation *op, ArrayRef<int64_t> leading, unsigned operandCount,
   }
   Value result = copy->getResult(0);
   result.setType(typeOf(result).clone(unmergedShape(result)));
+  const int64_t added = std::ssize(leading) - 1;
   if (auto softmax = dyn_cast<SoftmaxOp>(copy))
-    softmax.setDim(softmax.getDim() + std::ssize(leading) - 1);
+    softmax.setDim(softmax.getDim() + added);
+  if (auto transpose = dyn_cast<TransposeOp>(copy)) {
+    Shape permutation = llvm::to_vector(llvm::seq(added));
+    for (int64_t dim : transpose.getPermutation())
+      permutation.push_back(dim + added);
+    transpose.setPermutation(permutation);
+  }
   b.setInsertionPointAfter(copy);
   rewriter.replaceOp(op, b.reshape(result, shapeOf(op->getResult(0))));
-}
-
-ArrayRef<int64_t> mergedDims(Value before, Value after) {
-  return shapeOf(before).drop_back(rankOf(after) - 1);
+  return success();
 }
 
 LogicalResult sinkThroughMatmul(MatmulOp op, mlir::PatternRewriter &rewriter) {
   const bool isBatched = rankOf(op.getRhs()) > 2;
-  Value before = beforeMerge(op.getLhs());
-  if (!before && isBatched)
-    before = beforeMerge(op.getRhs());
-  if (!before)
-    return failure();
-  unmerge(op, mergedDims(before, op.getLhs()), isBatched ? 2 : 1, rewriter);
-  return success();
+  ArrayRef<int64_t> leading = mergedDims(op.getLhs());
+  if (leading.empty() && isBatched)
+    leading = mergedDims(op.getRhs());
+  return unmerge(op, leading, isBatched ? 2 : 1, rewriter);
 }
 
 LogicalResult sinkThroughSoftmax(SoftmaxOp op,
                                  mlir::PatternRewriter &rewriter) {
-  Value before = beforeMerge(op.getInput());
-  if (!before || op.getDim() == 0)
+  if (op.getDim() == 0)
     return failure();
-  unmerge(op, mergedDims(before, op.getInput()), 1, rewriter);
-  return success();
+  return unmerge(op, mergedDims(op.getInput()), 1, rewriter);
 }
 
-/// A merge commutes with a transposition that leaves the merged dimension.
 LogicalResult sinkThroughTranspose(TransposeOp op,
                                    mlir::PatternRewriter &rewriter) {
-  Value before = beforeMerge(op.getInput());
-  if (!before || op.getPermutation().front() != 0)
+  if (op.getPermutation().empty() || op.getPermutation().front() != 0)
     return failure();
-  const int64_t merged = std::ssize(mergedDims(before, op.getInput()));
-  Shape permutation = llvm::to_vector(llvm::seq(merged));
-  for (int64_t dim : op.getPermutation().drop_front())
-    permutation.push_back(dim + merged - 1);
-  TensorBuilder b(op.getLoc(), rewriter);
-  rewriter.replaceOp(
-      op, b.reshape(b.transpose(before, permutation), shapeOf(op.getResult())));
-  return success();
+  return unmerge(op, mergedDims(op.getInput()), 1, rewriter);
 }
 
 struct SinkThroughPointwise : mlir::OpTraitRewritePattern<Pointwise> {
@@ -101,20 +91,15 @@ struct SinkThroughPointwise : mlir::OpTraitRewritePattern<Pointwise> {
   LogicalResult
   matchAndRewrite(Operation *op,
                   mlir::PatternRewriter &rewriter) const override {
-    Value merged;
+    ArrayRef<int64_t> leading;
     for (Value operand : op->getOperands()) {
-      Value before = beforeMerge(operand);
-      if (!before && (rankOf(operand) == 0 || !repeatsAlongFirst(operand)))
+      const ArrayRef<int64_t> own = mergedDims(operand);
+      if (leading.empty())
+        leading = own;
+      if (own.empty() ? !repeatsAlongFirst(operand) : own != leading)
         return failure();
-      if (before && merged && shapeOf(before) != shapeOf(merged))
-        return failure();
-      merged = before ? before : merged;
     }
-    if (!merged)
-      return failure();
-    unmerge(op, mergedDims(merged, op->getResult(0)), op->getNumOperands(),
-            rewriter);
-    return success();
+    return unmerge(op, leading, op->getNumOperands(), rewriter);
   }
 };
 

@@ -6,7 +6,6 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
 #include <cstdio>
-#include <iostream>
 
 namespace {
 
@@ -45,16 +44,10 @@ int run(int argc, char **argv) {
 } // namespace
 
 int main(int argc, char **argv) {
-  int status = 1;
   try {
-    status = run(argc, argv);
+    return run(argc, argv);
   } catch (const std::exception &error) {
     std::fprintf(stderr, "hpc-opt: error: %s\n", error.what());
+    return 1;
   }
-  // LibTorch's static destructors take a tenth of a second, and free only
-  // memory.
-  llvm::outs().flush();
-  std::cout.flush();
-  std::fflush(stdout);
-  std::_Exit(status);
 }

@@ -26,3 +26,12 @@ func.func @bmm(%x: tensor<2x3x4x8xf32>) -> tensor<6x4x4xf32> {
   %3 = hpc.softmax %2 dim 2 : (tensor<6x4x4xf32>) -> tensor<6x4x4xf32>
   return %3 : tensor<6x4x4xf32>
 }
+
+// Heads are merged by the same reshape that merges batch and sequence.
+// CHECK-LABEL: @after_attention
+// CHECK: hpc.matmul {{.*}} : (tensor<2x3x8xf32>, tensor<8x5xf32>)
+func.func @after_attention(%x: tensor<2x3x4x2xf32>, %w: tensor<8x5xf32>) -> tensor<6x5xf32> {
+  %0 = hpc.reshape %x : (tensor<2x3x4x2xf32>) -> tensor<6x8xf32>
+  %1 = hpc.matmul %0, %w : (tensor<6x8xf32>, tensor<8x5xf32>) -> tensor<6x5xf32>
+  return %1 : tensor<6x5xf32>
+}

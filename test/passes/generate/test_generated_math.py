@@ -1,0 +1,57 @@
+"""Generated functions, element by element, over wide ranges and special values."""
+
+import pytest
+import torch
+from support.programs import Program
+
+SPECIAL = [0.0, -0.0, 0.5, 1.5, -2.5, 1.0, -1.0, torch.inf, -torch.inf, torch.nan]
+UNARY = [
+    *["neg", "abs", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "exp"],
+    *["expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid"],
+]
+
+
+def wide_range():
+    sizes = torch.logspace(-12, 6, 2001)
+    return torch.cat([sizes, -sizes, torch.linspace(-20, 20, 4001), torch.tensor(SPECIAL)])
+
+
+def test_unary_functions(tmp_path):
+    program = Program()
+    x = program.input(wide_range())
+    outputs = [
+        program.op(f"unary {name} {{}}", [x], getattr(torch, name)(x.tensor))
+        for name in UNARY
+    ]
+    results = program.save(outputs, tmp_path).compile().run()
+    for index, (name, expected) in enumerate(zip(UNARY, outputs, strict=True)):
+        # Near their zeros, sine and cosine are as exact as their angle is.
+        floor = 1e-6 if name in ("sin", "cos") else 1e-37
+        torch.testing.assert_close(
+            results[f"out{index}"],
+            expected.tensor,
+            rtol=2e-6,
+            atol=floor,
+            equal_nan=True,
+            msg=lambda text, name=name: f"{name}: {text}",
+        )
+
+
+def test_bf16_rounds_to_nearest_even(tmp_path):
+    program = Program()
+    ties = 1 + torch.arange(16) * 2.0**-8
+    x = program.input(torch.cat([wide_range(), ties, torch.tensor([3.4e38])]))
+    narrow = program.op("cast {}", [x], x.tensor.bfloat16())
+    result = program.save([narrow], tmp_path).compile().run()["out0"]
+    torch.testing.assert_close(result, narrow.tensor, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("kind", ["div", "rem"])
+def test_integer_division_never_traps(kind, tmp_path):
+    program = Program()
+    least = torch.iinfo(torch.int64).min
+    lhs = program.input(torch.tensor([7, -7, 7, 5, least]))
+    rhs = program.input(torch.tensor([2, 2, -1, 0, -1]))
+    expected = {"div": [3, -3, -7, 0, least], "rem": [1, -1, 0, 0, 0]}[kind]
+    result = program.op(f"binary {kind} {{}}, {{}}", [lhs, rhs], torch.tensor(expected))
+    program.save([result], tmp_path).compile().check()
