@@ -11,6 +11,7 @@ hpc_mlir_library(hpc_passes
   partition/Partition.cpp
   partition/Reshard.cpp
   shard/ChoosePlacements.cpp
+  shard/Dataflow.cpp
   shard/FormMesh.cpp
   shard/Layers.cpp
   shard/Overrides.cpp

@@ -1,5 +1,6 @@
 #include "dialects/hpc/TensorBuilder.h"
 #include "passes/Passes.h"
+#include "passes/shard/Dataflow.h"
 #include "passes/shard/Layers.h"
 
 namespace hpc {
@@ -7,34 +8,6 @@ namespace hpc {
 #include "passes/Passes.h.inc"
 
 namespace {
-
-/// For each value that has one, the dimension that is the inputs' second.
-DenseMap<Value, int64_t> findSequenceDims(mlir::func::FuncOp function) {
-  DenseMap<Value, int64_t> dims;
-  for (Value input : function.getArguments())
-    if (rankOf(input) >= 2)
-      dims[input] = 1;
-  for (Operation &op : function.front().without_terminator())
-    for (mlir::OpOperand &operand : op.getOpOperands()) {
-      if (!dims.contains(operand.get()) || op.getNumResults() == 0)
-        continue;
-      const int64_t from = dims[operand.get()];
-      Value result = op.getResult(0);
-      auto shardable = dyn_cast<Shardable>(op);
-      if (!shardable) {
-        if (shapeOf(result) == shapeOf(operand.get()))
-          dims.try_emplace(result, from);
-        continue;
-      }
-      const ShardingRule rule = shardable.getShardingRule();
-      const ShardingRule::Dim &dim =
-          rule.operands[operand.getOperandNumber()][from];
-      const ShardingRule::Dim *to = llvm::find(rule.result, dim);
-      if (!dim.factors.empty() && to != rule.result.end())
-        dims.try_emplace(result, to - rule.result.begin());
-    }
-  return dims;
-}
 
 /// Chooses the tensor-parallel style of one function's layers, and writes the
 /// choices down as constraints.
@@ -64,25 +37,6 @@ public:
   }
 
 private:
-  /// The nearest projections that `value` is made from.
-  SmallVector<Operation *> projectionsBefore(Value value) {
-    llvm::SetVector<Operation *> seen;
-    SmallVector<Operation *> found;
-    if (Operation *op = value.getDefiningOp())
-      seen.insert(op);
-    for (size_t next = 0; next < seen.size(); ++next) {
-      Operation *op = seen[next];
-      if (isProjection(op)) {
-        found.push_back(op);
-        continue;
-      }
-      for (Value operand : op->getOperands())
-        if (Operation *source = operand.getDefiningOp())
-          seen.insert(source);
-    }
-    return found;
-  }
-
   LogicalResult checkHeads() {
     for (AttentionOp op : function.getOps<AttentionOp>()) {
       const int64_t heads = shapeOf(op.getQuery())[2];
@@ -242,38 +196,13 @@ struct ChoosePlacementsPass : impl::ChoosePlacementsBase<ChoosePlacementsPass> {
           axes.push_back(static_cast<int64_t>(axis));
 
     const SmallVector<std::string> rules(shard.begin(), shard.end());
-    SmallVector<bool> matched(rules.size(), false);
-    SmallVector<std::pair<mlir::func::FuncOp, Layers>, 1> programs;
     for (auto function : getOperation().getOps<mlir::func::FuncOp>()) {
-      programs.emplace_back(function, findLayers(function));
-      if (failed(
-              applyOverrides(function, rules, programs.back().second, matched)))
+      Layers layers = findLayers(function);
+      if (failed(applyOverrides(function, rules, layers)) ||
+          (!axes.empty() &&
+           failed(LayerPlacer(function, std::move(layers), axes, sp).run())))
         return signalPassFailure();
     }
-    for (auto [rule, isMatched] : llvm::zip_equal(rules, matched))
-      if (!isMatched)
-        return reportUnmatched(rule, programs.empty() ? Layers()
-                                                      : programs[0].second);
-    if (axes.empty())
-      return;
-    for (auto &[function, layers] : programs)
-      if (failed(LayerPlacer(function, std::move(layers), axes, sp).run()))
-        return signalPassFailure();
-  }
-
-  void reportUnmatched(StringRef rule, const Layers &layers) {
-    constexpr size_t shown = 8;
-    mlir::InFlightDiagnostic error =
-        mlir::emitError(mlir::UnknownLoc::get(&getContext()));
-    error << "--shard '" << rule << "' matches no linear layer or embedding";
-    const char *separator = "; the model's are ";
-    for (auto [op, layer] : llvm::make_range(
-             layers.begin(), layers.begin() + std::min(shown, layers.size())))
-      error << std::exchange(separator, ", ")
-            << pathsOf(op, layer.weight).front().rsplit('.').first;
-    if (layers.size() > shown)
-      error << " and " << layers.size() - shown << " more";
-    signalPassFailure();
   }
 };
 

@@ -43,14 +43,4 @@ SmallVector<StringRef> pathsOf(Operation *op, WeightOp weight) {
   return paths;
 }
 
-llvm::DenseSet<Value> findDependents(mlir::func::FuncOp function,
-                                     mlir::ValueRange sources) {
-  llvm::DenseSet<Value> dependents(sources.begin(), sources.end());
-  for (Operation &op : function.front())
-    if (llvm::any_of(op.getOperands(),
-                     [&](Value value) { return dependents.contains(value); }))
-      dependents.insert_range(op.getResults());
-  return dependents;
-}
-
 } // namespace hpc

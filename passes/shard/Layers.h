@@ -34,15 +34,9 @@ Layers findLayers(mlir::func::FuncOp function);
 /// The paths that name the layer: its module's and its weight's.
 SmallVector<StringRef> pathsOf(Operation *op, WeightOp weight);
 
-/// The values that are computed from `sources`, and those themselves.
-llvm::DenseSet<Value> findDependents(mlir::func::FuncOp function,
-                                     mlir::ValueRange sources);
-
-/// Applies the GLOB=STYLE rules of --shard, the last match winning, and sets
-/// `matched[i]` if rule i names something in `function`.
+/// Applies the GLOB=STYLE rules of --shard; the last match wins.
 LogicalResult applyOverrides(mlir::func::FuncOp function,
-                             ArrayRef<std::string> rules, Layers &layers,
-                             llvm::MutableArrayRef<bool> matched);
+                             ArrayRef<std::string> rules, Layers &layers);
 
 /// Makes open projections column- and row-parallel, in the groups that need no
 /// communication in between.

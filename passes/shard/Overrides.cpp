@@ -1,6 +1,7 @@
 // The --shard flag.
 #include "passes/shard/Layers.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/GlobPattern.h"
 
@@ -13,10 +14,21 @@ static bool matchesWithin(const llvm::GlobPattern &glob, StringRef path) {
   return path.contains('.') && matchesWithin(glob, path.rsplit('.').first);
 }
 
+/// The first few layers' modules, to show what a glob could match.
+static std::string listLayers(const Layers &layers) {
+  constexpr size_t shown = 8;
+  SmallVector<StringRef> modules;
+  for (const auto &[op, layer] : layers)
+    modules.push_back(pathsOf(op, layer.weight).front().rsplit('.').first);
+  std::string list = llvm::join(ArrayRef(modules).take_front(shown), ", ");
+  if (modules.size() > shown)
+    list += " and " + std::to_string(modules.size() - shown) + " more";
+  return list.empty() ? "the model has none" : "the model's are " + list;
+}
+
 LogicalResult applyOverrides(mlir::func::FuncOp function,
-                             ArrayRef<std::string> rules, Layers &layers,
-                             llvm::MutableArrayRef<bool> matched) {
-  for (auto [rule, isMatched] : llvm::zip_equal(rules, matched)) {
+                             ArrayRef<std::string> rules, Layers &layers) {
+  for (const std::string &rule : rules) {
     const auto [text, styleName] = StringRef(rule).rsplit('=');
     const Style style = llvm::StringSwitch<Style>(styleName)
                             .Case("colwise", Style::Column)
@@ -35,18 +47,23 @@ LogicalResult applyOverrides(mlir::func::FuncOp function,
              << "': " << llvm::toString(glob.takeError());
     auto matches = [&](StringRef path) { return matchesWithin(*glob, path); };
 
+    bool isMatched = false;
     for (auto &[op, layer] : layers)
       if (llvm::any_of(pathsOf(op, layer.weight), matches)) {
         layer.style = style;
         isMatched = true;
       }
     // Norms and their like may be named too, to keep them whole.
-    if (style != Style::Replicate)
-      continue;
-    for (WeightOp weight : llvm::to_vector(function.getOps<WeightOp>()))
-      if (llvm::any_of(weight.getNames().getAsValueRange<mlir::StringAttr>(),
-                       matches))
-        isMatched = true;
+    for (WeightOp weight : function.getOps<WeightOp>())
+      isMatched |=
+          style == Style::Replicate &&
+          llvm::any_of(weight.getNames().getAsValueRange<mlir::StringAttr>(),
+                       matches);
+    if (!isMatched)
+      return mlir::emitError(nowhere)
+             << "--shard '" << rule
+             << "' matches no linear layer or embedding; "
+             << listLayers(layers);
   }
   return success();
 }

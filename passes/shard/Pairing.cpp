@@ -4,6 +4,7 @@
 // makes the input could then work on shards, if its sharding rule allows and no
 // other user wants the whole; and so on backwards. The projections that this
 // reaches can be column-parallel with no communication up to the first one.
+#include "passes/shard/Dataflow.h"
 #include "passes/shard/Layers.h"
 
 namespace hpc {

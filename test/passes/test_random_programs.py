@@ -10,6 +10,7 @@ import random
 
 import pytest
 import torch
+
 from support.programs import Program
 
 SEEDS = int(os.environ.get("HPC_TEST_SEEDS", "24"))
@@ -45,7 +46,9 @@ class RandomProgram(Program):
         kind, function = self.random.choice(
             [("add", torch.add), ("mul", torch.mul), ("max", torch.maximum)]
         )
-        return self.op(f"binary {kind} {{}}, {{}}", [x, y], function(x.tensor, y.tensor))
+        return self.op(
+            f"binary {kind} {{}}, {{}}", [x, y], function(x.tensor, y.tensor)
+        )
 
     def reshape(self, x):
         rest, shape = x.tensor.numel(), []
@@ -63,13 +66,17 @@ class RandomProgram(Program):
         new = self.random.randint(0, len(x.shape))
         shape = [*x.shape[:new], self.random.choice(SIZES[:6]), *x.shape[new:]]
         dims = [dim for dim in range(len(shape)) if dim != new]
-        return self.op(f"broadcast {{}} {dims}", [x], x.tensor.unsqueeze(new).expand(shape))
+        return self.op(
+            f"broadcast {{}} {dims}", [x], x.tensor.unsqueeze(new).expand(shape)
+        )
 
     def slice(self, x):
         dim, step = self.dim(x), self.random.choice([1, 1, 2])
         start = self.random.randrange(x.shape[dim])
         picked = range(start, self.random.randint(start + 1, x.shape[dim]), step)
-        text = f"slice {{}} dim {dim} start {start} size {len(picked)} {{step = {step}}}"
+        text = (
+            f"slice {{}} dim {dim} start {start} size {len(picked)} {{step = {step}}}"
+        )
         return self.op(text, [x], x.tensor.index_select(dim, torch.tensor(picked)))
 
     def concat(self, x):

@@ -78,4 +78,6 @@ class Program:
         ]
         path = folder / "program.mlir"
         path.write_text("\n".join(lines) + "\n")
-        return SavedModel(path, save_tensors(inputs, folder / "in.safetensors"), expected)
+        return SavedModel(
+            path, save_tensors(inputs, folder / "in.safetensors"), expected
+        )

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from support.programs import Program
 
 SPECIAL = [0.0, -0.0, 0.5, 1.5, -2.5, 1.0, -1.0, torch.inf, -torch.inf, torch.nan]
@@ -13,7 +14,9 @@ UNARY = [
 
 def wide_range():
     sizes = torch.logspace(-12, 6, 2001)
-    return torch.cat([sizes, -sizes, torch.linspace(-20, 20, 4001), torch.tensor(SPECIAL)])
+    return torch.cat(
+        [sizes, -sizes, torch.linspace(-20, 20, 4001), torch.tensor(SPECIAL)]
+    )
 
 
 def test_unary_functions(tmp_path):

@@ -4,6 +4,7 @@ from itertools import permutations, product
 
 import pytest
 import torch
+
 from support.programs import Program
 
 

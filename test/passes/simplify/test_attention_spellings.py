@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support import hpc_opt, randomize, save_model
 from torch import nn
+
+from support import hpc_opt, randomize, save_model
 
 BATCH, HEADS, LENGTH, WIDTH = 2, 4, 9, 8
 LOWEST = torch.finfo(torch.float32).min
@@ -45,7 +46,8 @@ class Attention(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("masking", "merges_heads"), [*((name, False) for name in MASKINGS), ("added", True)]
+    ("masking", "merges_heads"),
+    [*((name, False) for name in MASKINGS), ("added", True)],
 )
 def test_spelling(masking, merges_heads, tmp_path):
     keep = torch.rand(BATCH, 1, 1, LENGTH) < 0.7
