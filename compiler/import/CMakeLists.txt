@@ -4,6 +4,7 @@ add_library(
   hpc_import STATIC
   Archive.cpp
   Call.cpp
+  Complex.cpp
   Example.cpp
   ExportGraph.cpp
   ExportProgram.cpp
@@ -30,5 +31,5 @@ target_link_libraries(
 # Parsing the headers of LibTorch and MLIR is most of the time that a file
 # takes to compile, so files share that work.
 set_target_properties(hpc_import PROPERTIES UNITY_BUILD ON
-                                            UNITY_BUILD_BATCH_SIZE 7)
+                                            UNITY_BUILD_BATCH_SIZE 8)
 target_compile_options(hpc_import PRIVATE -O1)

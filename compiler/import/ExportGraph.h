@@ -17,9 +17,10 @@ public:
   std::vector<IValue> run(const std::vector<IValue> &inputs);
 
 private:
-  IValue evaluate(const Json &argument) const;
-  void bind(const Json &argument, const IValue &value);
-  void bindPlaceholder(const Json &argument);
+  // Each takes one of the schema's Arguments.
+  IValue evaluate(const Json &json) const;
+  void bind(const Json &json, const IValue &value);
+  void bindPlaceholder(const Json &json);
 
   void runNode(const Json &node);
   std::vector<IValue> callOp(std::string_view target, const Json &inputs);

@@ -13,10 +13,10 @@
 namespace hpc::importer {
 namespace {
 
-const Json &requireOneKey(const Json &json) {
+const std::string &onlyKeyOf(const Json &json) {
   TORCH_CHECK(json.is_object() && json.size() == 1,
               "an entry of its graph is malformed");
-  return json;
+  return json.begin().key();
 }
 
 /// Infinities and NaN are strings.
@@ -77,8 +77,7 @@ std::optional<IValue> computeOnPair(std::string_view name, Number a, Number b) {
 
 } // namespace
 
-Tagged::Tagged(const Json &json)
-    : tag(requireOneKey(json).begin().key()), value(json.front()) {}
+Tagged::Tagged(const Json &json) : tag(onlyKeyOf(json)), value(json.front()) {}
 
 at::ScalarType parseScalarType(const Json &json) {
   using enum at::ScalarType;
@@ -232,7 +231,7 @@ std::optional<IValue> computeOnNumbers(std::string_view name,
   if (name == "neg")
     return -a;
   if (name == "pos")
-    return a;
+    return operands.front();
   if (name == "sym_not")
     return !a.toBool();
   if (name == "sym_float")

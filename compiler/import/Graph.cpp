@@ -212,7 +212,7 @@ void Graph::rebind(const Tensor &target, const Tensor &source) {
   views[impl] = {target, std::move(view)};
 }
 
-ViewStep Graph::stepByPositions(std::function<Tensor()> positions) {
+ViewStep Graph::stepByPositions(const std::function<Tensor()> &positions) {
   const auto flat = [this](Value value) {
     return b.reshape(value, numElementsOf(value));
   };

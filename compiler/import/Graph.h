@@ -61,7 +61,7 @@ public:
   void rebind(const Tensor &target, const Tensor &source);
   /// The step to a view whose elements lie at these row-major positions of its
   /// parent. It serves any view, but hides the view's structure.
-  ViewStep stepByPositions(std::function<Tensor()> positions);
+  ViewStep stepByPositions(const std::function<Tensor()> &positions);
 
   Value gather(Value table, Value ids);
   /// `table` with `rows` in the places that the constant vector `ids` names.

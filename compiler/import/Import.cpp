@@ -108,13 +108,13 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
   try {
     store = std::make_unique<ArchiveWeights>(file);
   } catch (const c10::Error &error) {
-    const bool lacksDirectory =
-        messageOf(error).find("central directory") != std::string::npos;
-    refuseFile(path, lacksDirectory
+    const bool isBroken = messageOf(error).find("failed reading zip archive") !=
+                          std::string::npos;
+    refuseFile(path, isBroken
                          ? "is an archive that is cut off or damaged; copy it "
                            "again, or export it anew."
-                         : "is a zip archive, but not one that PyTorch 2.9 or "
-                           "later saved a model in.");
+                         : "is a zip archive, but not one that a recent "
+                           "PyTorch saved a model in.");
   }
 
   std::vector<Example> examples;

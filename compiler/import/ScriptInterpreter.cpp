@@ -6,6 +6,9 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include <cstring>
+#include <sstream>
+
 namespace hpc::importer {
 namespace {
 
@@ -17,10 +20,34 @@ constexpr int64_t maxIterations = int64_t{1} << 20;
 
 Site siteOfScriptNode(const jit::Node *node, Site site) {
   const jit::SourceRange range = node->sourceRange();
-  const auto original = range.findSourceRangeThatGenerated();
-  if (const auto place = original.value_or(range).file_line_col())
-    site.moveTo(std::get<0>(*place), std::get<1>(*place));
+  const jit::SourceRange original =
+      range.findSourceRangeThatGenerated().value_or(range);
+  const auto place = original.file_line_col();
+  if (!place)
+    return site;
+  const auto &[file, line, column] = *place;
+  site.moveTo(file, line);
+  // In a trace the text is the Python stack, "file(line): function", innermost
+  // frame first.
+  std::istringstream frames(original.text().str());
+  for (std::string frame; site.isInLibrary() && std::getline(frames, frame);)
+    if (const size_t open = frame.rfind(".py("); open != std::string::npos)
+      site.moveTo(
+          frame.substr(0, open) + ".py",
+          std::strtoul(&frame[open + std::strlen(".py(")], nullptr, 10));
   return site;
+}
+
+/// A trace stores a Python number as a tensor, and the file forgets that it
+/// counts for less in type promotion.
+IValue constantOf(const jit::Node *node) {
+  IValue value = jit::toIValue(node->output()).value_or(IValue());
+  if (value.isTensor())
+    if (const Tensor &tensor = value.toTensor();
+        tensor.defined() && tensor.dim() == 0 &&
+        (tensor.dtype() == at::kDouble || tensor.dtype() == at::kLong))
+      tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return value;
 }
 
 /// The nodes that only pack and unpack values.
@@ -134,7 +161,7 @@ ScriptInterpreter::runNode(jit::Node *node, Stack inputs, Frame &frame) {
     return *results;
   switch (node->kind()) {
   case prim::Constant:
-    return {fromFile(jit::toIValue(node->output()).value_or(IValue()))};
+    return {fromFile(constantOf(node))};
   case prim::GetAttr: {
     const auto object = inputs.front().toObject();
     const IValue value = object->getAttr(node->s(c10::attr::name));

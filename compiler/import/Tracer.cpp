@@ -21,6 +21,10 @@ constexpr auto compositeKey = c10::DispatchKey::CompositeImplicitAutograd;
 
 thread_local Tracer *activeTracer = nullptr;
 
+bool isLibraryFile(std::string_view path) {
+  return path.find("/torch/nn/") != std::string_view::npos;
+}
+
 /// Ops that look only at the shape and type of their tensor.
 bool ignoresElements(const Call &call) {
   const std::string_view name = call.name();
@@ -84,14 +88,13 @@ Shape stridesOfResult(const c10::OperatorHandle &op, const Call &call,
 } // namespace
 
 void Site::moveTo(std::string_view newFile, unsigned newLine) {
-  const auto isLibrary = [](std::string_view path) {
-    return path.find("/torch/nn/") != std::string_view::npos;
-  };
-  if (file.empty() || isLibrary(file) || !isLibrary(newFile)) {
+  if (file.empty() || !isLibraryFile(newFile)) {
     file = newFile;
     line = newLine;
   }
 }
+
+bool Site::isInLibrary() const { return isLibraryFile(file); }
 
 Tracer::Tracer(Graph &graph)
     : graph(graph),
@@ -263,9 +266,12 @@ Tracer::Stack Tracer::trace(const c10::OperatorHandle &op, const Call &call) {
       !ignoresElements(call) && llvm::any_of(operands, [&](const Tensor &t) {
         return graph.isTraced(t);
       });
-  if (isTraced)
+  if (isTraced) {
+    if (std::optional<Tensor> result = complexPairs.trace(call, *this))
+      return {*result};
     if (std::optional<Stack> results = applyRule(op, call))
       return *results;
+  }
   if (op.hasKernelForDispatchKey(compositeKey)) {
     Stack stack = call.arguments;
     op.callBoxedForDispatchKey(compositeKey, stack);

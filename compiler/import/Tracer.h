@@ -13,9 +13,11 @@
 #pragma once
 
 #include "compiler/import/Call.h"
+#include "compiler/import/Complex.h"
 #include "compiler/import/Weights.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/GradMode.h>
 
 #include <map>
 #include <set>
@@ -32,6 +34,7 @@ struct Site {
 
   /// Keeps a line of the model in preference to one of PyTorch itself.
   void moveTo(std::string_view newFile, unsigned newLine);
+  [[nodiscard]] bool isInLibrary() const;
 };
 
 class Tracer {
@@ -78,7 +81,9 @@ private:
   c10::impl::IncludeDispatchKeyGuard tracing{tracingKey};
   c10::impl::ExcludeDispatchKeyGuard noAutograd{
       c10::autograd_dispatch_keyset_with_ADInplaceOrView};
+  c10::NoGradGuard noGrad;
   int depth = 0;
+  ComplexPairs complexPairs;
 
   Site currentSite;
   std::map<const Weight *, Tensor> weights;

@@ -8,6 +8,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/_scaled_dot_product_attention_math.h>
+#include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/where.h>
 
 namespace hpc::importer {
@@ -256,10 +257,29 @@ IValue negativeLogLikelihood(const Call &call, Graph &graph) {
   return losses.type_as(scores);
 }
 
+/// LibTorch's definition serves, but for one case, where it picks the weights
+/// of the valid labels into a tensor of unknown length.
+IValue smoothedCrossEntropy(const Call &call, Graph &) {
+  const Tensor labels = call.tensor("target");
+  const Tensor weight = call.tensor("weight");
+  if (!weight.defined() || call.real("label_smoothing") == 0 ||
+      labels.is_floating_point() ||
+      call.integer("reduction") != at::Reduction::Mean)
+    return {};
+  const int64_t ignored = call.integer("ignore_index");
+  const Tensor skipped = labels == ignored;
+  return at::cross_entropy_loss(call.self(), labels, weight, at::Reduction::Sum,
+                                ignored, call.real("label_smoothing")) /
+         weight.index({labels.masked_fill(skipped, 0)})
+             .masked_fill(skipped, 0)
+             .sum();
+}
+
 } // namespace
 
 RuleTable layerRules() {
   return {
+      {"_convolution", convolvePatches},
       {"_log_softmax", logSoftmax},
       {"_safe_softmax", safeSoftmax},
       {"_softmax", softmax},
@@ -267,6 +287,7 @@ RuleTable layerRules() {
       {"baddbmm", productAndSum("batch1", "batch2")},
       {"bmm", product("mat2")},
       {"convolution", convolvePatches},
+      {"cross_entropy_loss", smoothedCrossEntropy},
       {"dot", product("tensor")},
       {"linear", linear},
       {"matmul", product("other")},

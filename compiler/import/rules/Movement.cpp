@@ -76,6 +76,16 @@ IValue repeat(const Call &call, Graph &) {
   return x.reshape(spaced).expand(tiled).reshape(merged);
 }
 
+/// A trace gives a count that it computed from sizes as a tensor.
+IValue repeatEach(const Call &call, Graph &graph) {
+  const IValue &repeats = call["repeats"];
+  if (!call.has("self") || !repeats.isTensor() ||
+      repeats.toTensor().numel() != 1 || graph.isTraced(repeats.toTensor()))
+    return {};
+  return call.self().repeat_interleave(repeats.toTensor().item<int64_t>(),
+                                       call["dim"].toOptional<int64_t>());
+}
+
 IValue roll(const Call &call, Graph &) {
   Tensor x = call.self();
   const Shape shifts = call.integers("shifts");
@@ -115,6 +125,7 @@ RuleTable movementRules() {
       {"constant_pad_nd", padWithConstant},
       {"flip", flip},
       {"repeat", repeat},
+      {"repeat_interleave", repeatEach},
       {"roll", roll},
       {"select_scatter", scatterInto([](const Tensor &x, const Call &call) {
          return x.select(call.integer("dim"), call.integer("index"));

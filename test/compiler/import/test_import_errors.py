@@ -1,0 +1,199 @@
+"""Files that hold no model, and models that cannot be compiled."""
+
+import inspect
+import json
+import random
+import zipfile
+
+import pytest
+import torch
+from torch import nn
+
+from support import FORMATS, expect_error, run_tool, save_model, save_tensors
+
+
+def refuse(path, *patterns):
+    return expect_error("hpc-opt", path, "-o", path.parent / "out.hpc", match=patterns)
+
+
+def save_linear(folder, format="export"):
+    return save_model(nn.Linear(4, 4), {"input": torch.ones(2, 4)}, folder, format)
+
+
+def write_zip(path, records):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in records.items():
+            archive.writestr(name, data)
+
+
+def read_zip(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+STATE = {"weight": torch.ones(2)}
+NO_MODELS = {
+    "torch.save": lambda path: torch.save(STATE, path),
+    "pickle": lambda path: torch.save(
+        STATE, path, _use_new_zipfile_serialization=False
+    ),
+    "safetensors": lambda path: save_tensors(STATE, path),
+    "empty": lambda path: path.touch(),
+    "folder": lambda path: path.mkdir(),
+    "zip archive": lambda path: write_zip(path, {"notes/a.txt": "text"}),
+    "not valid MLIR": lambda path: path.write_text("import torch\n"),
+    "no MLIR function": lambda path: path.write_text("\n"),
+    "not a torch.export archive": lambda path: path.write_bytes(bytes(range(256))),
+}
+
+
+@pytest.mark.parametrize("what", NO_MODELS)
+def test_says_what_the_file_is_and_how_to_export(tmp_path, what):
+    path = tmp_path / "file"
+    NO_MODELS[what](path)
+    message = refuse(path, r"torch\.export\.save")
+    assert what in message.replace(str(path), "")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_cut_off_archive(tmp_path, format):
+    path = save_linear(tmp_path, format).path
+    whole = path.read_bytes()
+    for length in (4, len(whole) // 2, len(whole) - 30):
+        path.write_bytes(whole[:length])
+        refuse(path, "is an archive that is cut off", r"torch\.export\.save")
+
+
+def test_weight_that_outgrows_its_record(tmp_path):
+    path = save_linear(tmp_path).path
+    records = read_zip(path)
+    records["model/data/weights/weight_0"] = bytes(8)
+    write_zip(path, records)
+    refuse(path, "is damaged")
+
+
+def damage(tree, generator):
+    """Replaces or removes one entry somewhere in a JSON tree."""
+    while True:
+        keys = list(tree) if isinstance(tree, dict) else range(len(tree))
+        key = generator.choice(keys)
+        if not (tree[key] and isinstance(tree[key], dict | list)):
+            break
+        tree = tree[key]
+    if generator.random() < 0.3:
+        del tree[key]
+    else:
+        tree[key] = generator.choice([None, -1, 0, 3, 1 << 62, "x", [], {}])
+
+
+@pytest.mark.parametrize("record", ["model.json", "model_weights_config.json"])
+def test_malformed_archive_never_crashes(tmp_path, record):
+    path = save_linear(tmp_path).path
+    records = read_zip(path)
+    (name,) = (name for name in records if name.endswith("/" + record))
+    generator = random.Random(0)
+    statuses = set()
+    for _ in range(10):
+        tree = json.loads(records[name])
+        damage(tree.get("graph_module", tree), generator)
+        write_zip(path, records | {name: json.dumps(tree)})
+        result = run_tool("hpc-opt", path, "--emit", "imported", "-o", tmp_path / "out")
+        statuses.add(result.returncode)
+    assert {1} <= statuses <= {0, 1}
+
+
+class Picky(nn.Module):
+    def forward(self, x):
+        return x[x > 0].sum() + x
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x * x.sum().item()
+
+
+class Noisy(nn.Module):
+    def forward(self, x):
+        return x + torch.randn(4)
+
+
+def line_of(module):
+    return inspect.getsourcelines(module.forward)[1] + 1
+
+
+@pytest.mark.parametrize("format", ["export", "script"])
+def test_lists_every_problem_with_its_place(tmp_path, format):
+    model = nn.Sequential(Picky(), nn.Sequential(nn.Dropout(), Branching()), Noisy())
+    save_model(model, {"input": torch.ones(4)}, tmp_path, format).refuse(
+        match=[
+            rf"aten::index .*depends on the data.*\n.*'0'.*errors.py:{line_of(Picky)}",
+            r"aten::dropout .*model\.eval\(\).*\n.*'1\.0'",
+            rf"aten::item .*\n.*'1\.1'.*errors.py:{line_of(Branching)}",
+            rf"aten::randn draws random.*\n.*'2'.*errors.py:{line_of(Noisy)}",
+        ]
+    )
+
+
+@pytest.mark.parametrize("format", ["export", "trace"])
+def test_lists_every_unknown_op(tmp_path, format):
+    class Custom(nn.Module):
+        def forward(self, x):
+            return torch.ops.elsewhere.second(torch.ops.elsewhere.first(x) + 1)
+
+    with torch.library._scoped_library("elsewhere", "DEF") as library:
+        for name in ("first", "second"):
+            library.define(f"{name}(Tensor x) -> Tensor")
+            library.impl(name, torch.clone, "CompositeExplicitAutograd")
+        saved = save_model(Custom(), {"x": torch.ones(4)}, tmp_path, format)
+    saved.refuse(match=["elsewhere::first is not an op", "elsewhere::second is not"])
+
+
+class Loops(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        while bool(x.sum() > 0):
+            x = x - 1
+        return x
+
+
+def test_scripted_state_and_loop_on_data(tmp_path):
+    saved = save_model(Loops(), {"x": torch.ones(4)}, tmp_path, "script")
+    saved.refuse(match=["changes attribute 'calls'", "branch on data"])
+
+
+def test_trace_names_the_line_of_the_model(tmp_path):
+    class Dropping(nn.Module):
+        def forward(self, x):
+            return nn.functional.dropout(x)
+
+    saved = save_model(Dropping(), {"x": torch.ones(4)}, tmp_path, "trace")
+    saved.refuse(match=rf"aten::dropout .*\n.*errors.py:{line_of(Dropping)}")
+
+
+def test_other_complex_arithmetic(tmp_path):
+    class Spectrum(nn.Module):
+        def forward(self, x):
+            return (
+                torch.fft.rfft(x).abs() + torch.view_as_complex(x.view(2, 2)).angle()[0]
+            )
+
+    saved = save_model(Spectrum(), {"x": torch.ones(4)}, tmp_path)
+    saved.refuse(match=["aten::fft_rfft .*Complex", "aten::angle .*Complex"])
+
+
+def test_cond_on_data(tmp_path):
+    class Conditional(nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,))
+
+    saved = save_model(Conditional(), {"x": torch.ones(4)}, tmp_path)
+    saved.refuse(match=r"branch on data.*torch\.where")
+
+
+def test_batch_norm_in_training_mode(tmp_path):
+    saved = save_model(nn.BatchNorm1d(4), {"input": torch.randn(3, 4)}, tmp_path)
+    saved.refuse(match=["running statistics", r"model\.eval\(\)"])
