@@ -52,7 +52,8 @@ void writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
     });
   }
   writer.write(artifact);
-  fmt::print("{}: {}{}\n", options.output, plan.summary(),
+  fmt::print(options.plan == standardOutput ? stderr : stdout, "{}: {}{}\n",
+             options.output, plan.summary(),
              embed ? "" : "; run it with --weights");
 }
 
@@ -64,9 +65,7 @@ void compile(const CompileOptions &options) {
   std::optional<AtomicFile> emitted;
   std::optional<AtomicFile> planFile;
   if (options.emit)
-    emitted.emplace(options.output.empty() || options.output == "-"
-                        ? "/dev/stdout"
-                        : options.output);
+    emitted.emplace(options.output);
   else if (!options.output.empty())
     artifact.emplace(options.output);
   if (!options.plan.empty())
@@ -81,8 +80,10 @@ void compile(const CompileOptions &options) {
   const ImportedModel model =
       importModel(context, options.model, options.examples);
 
-  const Stage last =
-      planFile ? Stage::Exec : options.emit.value_or(Stage::Exec);
+  Stage last = planFile ? Stage::Exec : options.emit.value_or(Stage::Exec);
+  // Flags that cannot hold are an error at any stage.
+  if (options.tp > 1 || !options.shard.empty())
+    last = std::max(last, Stage::Sharded);
   for (const Stage stage :
        {Stage::Imported, Stage::Sharded, Stage::Ranks, Stage::Exec}) {
     if (stage > last)

@@ -12,11 +12,13 @@ namespace hpc {
 /// The points of the pipeline at which the IR can be written, in order.
 enum class Stage : uint8_t { Imported, Sharded, Ranks, Exec };
 
+inline constexpr const char *standardOutput = "/dev/stdout";
+
 /// The flags of hpc-opt.
 struct CompileOptions {
   std::string model;
   std::vector<std::string> examples;
-  /// The artifact, or with `emit` the MLIR; that may also be "-".
+  /// The artifact, or with `emit` the MLIR.
   std::string output;
   std::string plan;
   std::optional<Stage> emit;

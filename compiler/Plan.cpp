@@ -28,10 +28,12 @@ Plan::Parameter describeParameter(ArrayRef<WeightOp> windows) {
 } // namespace
 
 Plan::Plan(mlir::ModuleOp module, const CompileOptions &options)
-    : tp(options.tp), sp(options.sp), collectives{{"all_gather", 0},
-                                                  {"all_reduce", 0},
-                                                  {"all_to_all", 0},
-                                                  {"reduce_scatter", 0}} {
+    : sp(options.sp), collectives{{"all_gather", 0},
+                                  {"all_reduce", 0},
+                                  {"all_to_all", 0},
+                                  {"reduce_scatter", 0}} {
+  if (MeshAttr mesh = meshOf(module))
+    tp = productOf(mesh.getSizes());
   llvm::DenseSet<StringRef> described;
   for (auto function : module.getOps<mlir::func::FuncOp>()) {
     llvm::MapVector<StringRef, SmallVector<WeightOp>> windows;

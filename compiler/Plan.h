@@ -22,7 +22,7 @@ struct Plan {
     std::vector<int64_t> shape;
     std::vector<int64_t> localShape;
   };
-  int64_t tp;
+  int64_t tp = 1;
   bool sp;
   std::vector<Parameter> parameters;
   std::map<std::string, int64_t> collectives;

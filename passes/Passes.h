@@ -9,6 +9,10 @@ namespace hpc {
 /// The nested module that holds the generated functions.
 inline constexpr llvm::StringLiteral kernelsModuleName = "kernels";
 
+/// Checks what the passes on tensors rely on: one block, and only tensors of
+/// static, sane shape.
+mlir::LogicalResult verifyTensorFunction(mlir::func::FuncOp function);
+
 #define GEN_PASS_DECL
 #include "passes/Passes.h.inc"
 

@@ -36,7 +36,8 @@ def RaiseAttention : FunctionPass<"hpc-raise-attention"> {
   let description = [{
     Scales, added masks, masked fills and casts may stand between the first
     matmul and the softmax, in any order. Attention whose scores or weights
-    have another user stays as it is.
+    have another user stays as it is, and so does one that mixes an added mask
+    with a fill above -1e30, which no added mask can stand for.
   }];
 }
 
@@ -59,7 +60,8 @@ def Decompose : FunctionPass<"hpc-decompose"> {
 def SplitProjections : FunctionPass<"hpc-split-projections"> {
   let summary = "Splits a fused projection into its logical parts";
   let description = [{
-    Each part reads a window of the weight, so it shards by itself.
+    Each part reads a window of the weight, so it shards by itself. A weight
+    that the model slices up becomes windows too.
 
     ```
     y = matmul(x, w); slice(y, 0, 16); slice(y, 16, 8)

@@ -174,6 +174,9 @@ void copyReturnedWeights(Operation *terminator) {
 
 struct FusePass : impl::FuseBase<FusePass> {
   void runOnOperation() override {
+    if (failed(verifyTensorFunction(getOperation())))
+      return signalPassFailure();
+
     copyReturnedWeights(getOperation().front().getTerminator());
     Fusion(getOperation()).run();
   }

@@ -12,6 +12,9 @@ namespace {
 
 using ValueSet = llvm::DenseSet<Value>;
 
+/// Outlining and code generation recurse over an expression.
+constexpr int deepestExpression = 256;
+
 bool isGeneratedOp(Operation *op) {
   return op->getNumResults() == 1 && isGenerated(op->getResult(0));
 }
@@ -59,11 +62,14 @@ struct Reads {
   /// Stands for the loop nest and the indices of the one read, if it is one.
   const void *reader = nullptr;
   bool isRepeated = false;
+  /// The ops between it and the farthest stored value that it is part of.
+  int depth = 0;
 
   void add(const Reads &other) {
     isRepeated = isRepeated || other.isRepeated ||
                  (reader && other.reader && reader != other.reader);
     reader = other.reader ? other.reader : reader;
+    depth = std::max(depth, other.depth);
   }
 };
 
@@ -74,7 +80,8 @@ void storeRepeatedWork(mlir::func::FuncOp function, ValueSet &stored) {
       continue;
     Value value = op.getResult(0);
     Reads own = reads.lookup(value);
-    if (own.reader && (isa<ReduceOp>(op) || (own.isRepeated && !isCheap(&op))))
+    const bool isCostly = own.isRepeated || ++own.depth > deepestExpression;
+    if (own.reader && (isa<ReduceOp>(op) || (isCostly && !isCheap(&op))))
       stored.insert(value);
     if (stored.contains(value))
       own = {&op, false};
@@ -84,7 +91,8 @@ void storeRepeatedWork(mlir::func::FuncOp function, ValueSet &stored) {
       reads[operand.get()].add(
           op.hasTrait<Pointwise>()
               ? own
-              : Reads{&operand, own.isRepeated || isa<BroadcastOp>(op)});
+              : Reads{&operand, own.isRepeated || isa<BroadcastOp>(op),
+                      own.depth});
   }
 }
 

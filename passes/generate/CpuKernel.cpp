@@ -29,6 +29,9 @@ namespace vector = mlir::vector;
 
 using Indices = SmallVector<Index>;
 
+/// The error of a running sum grows with its length, so longer ones use f64.
+constexpr int64_t longestF32Sum = 256;
+
 /// How the values of a loop's iterations combine.
 struct Accumulation {
   Reduction kind;
@@ -151,10 +154,22 @@ private:
   Value reduced(ReduceOp op, Indices at) {
     for (int64_t dim : op.getDims())
       at.insert(at.begin() + dim, Index());
-    return nest(
+    const Type element = elementOf(op.getInput());
+    const int64_t terms = numElementsOf(op.getInput()) /
+                          std::max<int64_t>(numElementsOf(op.getResult()), 1);
+    const bool widens =
+        op.getKind() == Reduction::Sum && isa<mlir::FloatType>(element) &&
+        !element.isF64() &&
+        terms > longestF32Sum * (reducesInnermost(op) ? maxLanes : 1);
+    const Type total = widens ? b.getF64Type() : element;
+    Value result = nest(
         shapeOf(op.getInput()), op.getDims(), at, reducesInnermost(op),
-        Accumulation{op.getKind(), elementOf(op.getInput())},
-        [&](const Indices &all) { return elements(op.getInput(), all); });
+        Accumulation{op.getKind(), total}, [&](const Indices &all) {
+          Value term = elements(op.getInput(), all);
+          return widens ? b.create<arith::ExtFOp>(vectorOf(total), term) : term;
+        });
+    return widens ? b.create<arith::TruncFOp>(vectorOf(element), result)
+                  : result;
   }
 
   /// Loops over `dims` of `shape`; the other indices are those in `at`.

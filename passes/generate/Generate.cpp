@@ -43,6 +43,10 @@ struct GeneratePass : impl::GenerateBase<GeneratePass> {
   using GenerateBase::GenerateBase;
 
   void runOnOperation() override {
+    if (lanes < 1) {
+      getOperation().emitError("lanes must be positive");
+      return signalPassFailure();
+    }
     SmallVector<FusedOp> groups;
     getOperation().walk([&](FusedOp fused) { groups.push_back(fused); });
     if (groups.empty())

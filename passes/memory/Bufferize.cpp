@@ -196,6 +196,9 @@ private:
 
 struct BufferizePass : impl::BufferizeBase<BufferizePass> {
   void runOnOperation() override {
+    if (failed(verifyTensorFunction(getOperation())))
+      return signalPassFailure();
+
     if (failed(Bufferization(getOperation()).run()))
       signalPassFailure();
   }

@@ -21,7 +21,7 @@ struct Lifetime {
 
 SmallVector<Lifetime> findLifetimes(mlir::func::FuncOp function) {
   DenseMap<Operation *, int64_t> positions;
-  for (auto [position, op] : llvm::enumerate(function.front()))
+  for (auto [position, op] : llvm::enumerate(function.getOps()))
     positions[&op] = static_cast<int64_t>(position);
   const auto end = static_cast<int64_t>(positions.size());
 

@@ -82,6 +82,9 @@ void localizeType(Value value, MeshAttr mesh) {
 
 struct PartitionPass : impl::PartitionBase<PartitionPass> {
   void runOnOperation() override {
+    if (failed(verifyTensorFunction(getOperation())))
+      return signalPassFailure();
+
     mlir::func::FuncOp function = getOperation();
     mlir::Block &body = function.front();
     for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))

@@ -18,9 +18,9 @@ public:
         ranks(meshOf(function).sizeOf(this->axes)), sp(sp) {}
 
   LogicalResult run() {
+    pairProjections(function, axes, layers);
     if (failed(checkHeads()))
       return failure();
-    pairProjections(function, axes, layers);
     splitVocabularies();
     shareGatheredInputs();
     if (sp && failed(findBoundaries()))
@@ -28,25 +28,35 @@ public:
     for (auto &[op, layer] : layers)
       if (layer.style != Style::Open)
         constrainLayer(op, layer);
-    if (llvm::none_of(llvm::make_second_range(layers), [](const Layer &layer) {
-          return layer.style == Style::Column || layer.style == Style::Row;
-        }))
+    if (layers.empty())
       mlir::emitWarning(function.getLoc())
-          << "no layer is split, so every rank does all the work";
+          << "the model has no linear layer or embedding to split";
+    warnAbout(
+        "no split was found for these layers, so every rank holds them whole",
+        [&](Operation *op) {
+          return isProjection(op) && layers[op].style == Style::Open;
+        });
     return success();
   }
 
 private:
+  void warnAbout(StringRef problem, llvm::function_ref<bool(Operation *)> has) {
+    if (const std::string list = listLayers(layers, has); !list.empty())
+      mlir::emitWarning(function.getLoc()) << problem << ": " << list;
+  }
+
   LogicalResult checkHeads() {
     for (AttentionOp op : function.getOps<AttentionOp>()) {
       const int64_t heads = shapeOf(op.getQuery())[2];
-      auto staysWhole = [&](Operation *query) {
-        return layers[query].style == Style::Replicate;
+      // The user keeps it whole, or its heads lie in the batch dimension.
+      auto isSettled = [&](Operation *query) {
+        const Layer &layer = layers[query];
+        return layer.style == Style::Replicate || layer.axes;
       };
       if (heads % ranks == 0)
         continue;
       const SmallVector<Operation *> queries = projectionsBefore(op.getQuery());
-      if (llvm::all_of(queries, staysWhole))
+      if (llvm::all_of(queries, isSettled))
         continue;
       mlir::InFlightDiagnostic error = mlir::emitError(op.getLoc());
       error << "attention with " << heads << (heads == 1 ? " head" : " heads")
@@ -119,7 +129,7 @@ private:
     return mlir::emitError(mlir::UnknownLoc::get(function.getContext()))
            << "--sp splits the sequence over the ranks, but its length "
            << length << " is not divisible by --tp " << ranks
-           << "; export with a length of "
+           << "; make it a multiple, such as "
            << llvm::divideCeilSigned(length, ranks) * ranks << ", or drop --sp";
   }
 
@@ -134,15 +144,22 @@ private:
       if (failed(checkSequence(shapeOf(result)[scatterDims[op]])))
         return failure();
     }
-    if (!scatterDims.empty())
-      return success();
+
     // A sequence of one token is no dimension to follow.
     for (Value input : function.getArguments().take_front(1))
-      if (rankOf(input) >= 2 && shapeOf(input)[1] == 1)
+      if (scatterDims.empty() && rankOf(input) >= 2 && shapeOf(input)[1] == 1)
         return checkSequence(1);
-    mlir::emitWarning(function.getLoc())
-        << "--sp changes nothing: no row-parallel layer keeps dimension 1 of "
-           "the inputs";
+    if (scatterDims.empty())
+      mlir::emitWarning(function.getLoc())
+          << "--sp changes nothing: no row-parallel layer keeps dimension 1 of "
+             "the inputs";
+    else
+      warnAbout("--sp does not apply after these layers, which do not keep "
+                "dimension 1 of the inputs",
+                [&](Operation *op) {
+                  return endsSplitRegion(op, layers[op]) &&
+                         !scatterDims.contains(op);
+                });
     return success();
   }
 
@@ -197,8 +214,10 @@ struct ChoosePlacementsPass : impl::ChoosePlacementsBase<ChoosePlacementsPass> {
 
     const SmallVector<std::string> rules(shard.begin(), shard.end());
     for (auto function : getOperation().getOps<mlir::func::FuncOp>()) {
+      if (failed(verifyTensorFunction(function)))
+        return signalPassFailure();
       Layers layers = findLayers(function);
-      if (failed(applyOverrides(function, rules, layers)) ||
+      if (failed(applyOverrides(function, rules, axes, layers)) ||
           (!axes.empty() &&
            failed(LayerPlacer(function, std::move(layers), axes, sp).run())))
         return signalPassFailure();

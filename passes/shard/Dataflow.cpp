@@ -25,6 +25,9 @@ DenseMap<Value, int64_t> findSequenceDims(mlir::func::FuncOp function) {
         continue;
       const int64_t from = dims[operand.get()];
       Value result = op.getResult(0);
+      // A shorter or longer sequence is still the sequence.
+      if (isa<SliceOp, ConcatOp>(op) && shapeOf(result)[from] > 1)
+        dims.try_emplace(result, from);
       auto shardable = dyn_cast<Shardable>(op);
       if (!shardable) {
         if (shapeOf(result) == shapeOf(operand.get()))

@@ -1,5 +1,7 @@
 #include "passes/shard/Layers.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace hpc {
 
 static WeightOp parameterMatrix(Value value) {
@@ -41,6 +43,19 @@ SmallVector<StringRef> pathsOf(Operation *op, WeightOp weight) {
   if (!module.empty())
     paths.push_back(module);
   return paths;
+}
+
+std::string listLayers(const Layers &layers,
+                       llvm::function_ref<bool(Operation *)> wanted) {
+  constexpr size_t shown = 8;
+  llvm::SetVector<StringRef> modules;
+  for (const auto &[op, layer] : layers)
+    if (wanted(op))
+      modules.insert(pathsOf(op, layer.weight).front().rsplit('.').first);
+  std::string list = llvm::join(modules.getArrayRef().take_front(shown), ", ");
+  if (modules.size() > shown)
+    list += " and " + std::to_string(modules.size() - shown) + " more";
+  return list;
 }
 
 } // namespace hpc

@@ -34,9 +34,14 @@ Layers findLayers(mlir::func::FuncOp function);
 /// The paths that name the layer: its module's and its weight's.
 SmallVector<StringRef> pathsOf(Operation *op, WeightOp weight);
 
+/// The modules of the first few layers that are `wanted`, for a message.
+std::string listLayers(const Layers &layers,
+                       llvm::function_ref<bool(Operation *)> wanted);
+
 /// Applies the GLOB=STYLE rules of --shard; the last match wins.
 LogicalResult applyOverrides(mlir::func::FuncOp function,
-                             ArrayRef<std::string> rules, Layers &layers);
+                             ArrayRef<std::string> rules, const Axes &axes,
+                             Layers &layers);
 
 /// Makes open projections column- and row-parallel, in the groups that need no
 /// communication in between.

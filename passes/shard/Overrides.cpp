@@ -1,7 +1,6 @@
 // The --shard flag.
 #include "passes/shard/Layers.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/GlobPattern.h"
 
@@ -14,20 +13,22 @@ static bool matchesWithin(const llvm::GlobPattern &glob, StringRef path) {
   return path.contains('.') && matchesWithin(glob, path.rsplit('.').first);
 }
 
-/// The first few layers' modules, to show what a glob could match.
-static std::string listLayers(const Layers &layers) {
-  constexpr size_t shown = 8;
-  SmallVector<StringRef> modules;
-  for (const auto &[op, layer] : layers)
-    modules.push_back(pathsOf(op, layer.weight).front().rsplit('.').first);
-  std::string list = llvm::join(ArrayRef(modules).take_front(shown), ", ");
-  if (modules.size() > shown)
-    list += " and " + std::to_string(modules.size() - shown) + " more";
-  return list.empty() ? "the model has none" : "the model's are " + list;
+/// Keeps a weight that is no layer's from following its neighbours' split.
+static void keepWhole(WeightOp weight, const Axes &axes, const Layers &layers) {
+  if (llvm::any_of(layers,
+                   [&](auto &entry) { return entry.second.weight == weight; }))
+    return;
+  mlir::OpBuilder builder(weight->getNextNode());
+  auto whole = builder.create<ConstrainOp>(
+      weight.getLoc(), weight,
+      Placement::replicated(rankOf(weight)).toAttr(weight.getContext()),
+      ArrayRef(axes));
+  weight.getResult().replaceAllUsesExcept(whole, whole);
 }
 
 LogicalResult applyOverrides(mlir::func::FuncOp function,
-                             ArrayRef<std::string> rules, Layers &layers) {
+                             ArrayRef<std::string> rules, const Axes &axes,
+                             Layers &layers) {
   for (const std::string &rule : rules) {
     const auto [text, styleName] = StringRef(rule).rsplit('=');
     const Style style = llvm::StringSwitch<Style>(styleName)
@@ -53,17 +54,19 @@ LogicalResult applyOverrides(mlir::func::FuncOp function,
         layer.style = style;
         isMatched = true;
       }
-    // Norms and their like may be named too, to keep them whole.
     for (WeightOp weight : function.getOps<WeightOp>())
-      isMatched |=
-          style == Style::Replicate &&
+      if (style == Style::Replicate &&
           llvm::any_of(weight.getNames().getAsValueRange<mlir::StringAttr>(),
-                       matches);
+                       matches)) {
+        keepWhole(weight, axes, layers);
+        isMatched = true;
+      }
     if (!isMatched)
       return mlir::emitError(nowhere)
              << "--shard '" << rule
              << "' matches no linear layer or embedding; "
-             << listLayers(layers);
+             << (layers.empty() ? "the model has none" : "the model's are ")
+             << listLayers(layers, [](Operation *) { return true; });
   }
   return success();
 }

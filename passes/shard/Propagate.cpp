@@ -116,7 +116,11 @@ private:
 };
 
 struct PropagatePass : impl::PropagateBase<PropagatePass> {
-  void runOnOperation() override { Propagation(getOperation()).run(); }
+  void runOnOperation() override {
+    if (failed(verifyTensorFunction(getOperation())))
+      return signalPassFailure();
+    Propagation(getOperation()).run();
+  }
 };
 
 } // namespace

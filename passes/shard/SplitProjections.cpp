@@ -36,7 +36,14 @@ Value sliceAtSource(Value value, int64_t dim, int64_t start, int64_t size) {
   const int64_t unit = sliced.size / entries;
   const bool passes = op->hasTrait<Pointwise>() || isProjection(op) ||
                       isa<WeightOp, ReshapeOp, TransposeOp, BroadcastOp>(op);
-  if (!passes || entries == 1 || start % unit != 0 || size % unit != 0)
+  auto hidesCut = [&](const ShardingRule::Tensor &operand) {
+    return llvm::any_of(operand, [&](const ShardingRule::Dim &source) {
+      return llvm::count(source.factors, sliced.factors.front()) > 0 &&
+             source.factors.front() != sliced.factors.front();
+    });
+  };
+  if (!passes || entries == 1 || start % unit != 0 || size % unit != 0 ||
+      llvm::any_of(rule.operands, hidesCut))
     return b.slice(value, dim, start, size);
 
   Operation *part = b.clone(*op);
@@ -61,26 +68,39 @@ Value sliceAtSource(Value value, int64_t dim, int64_t start, int64_t size) {
   return part->getResult(0);
 }
 
-/// If the features in `dim` of `value` end up only in slices that do not
-/// overlap, those slices.
-SmallVector<SliceOp> findParts(Value value, int64_t dim) {
-  SmallVector<SliceOp> parts;
-  for (Operation *user : value.getUsers())
-    if (auto slice = dyn_cast<SliceOp>(user);
-        slice && slice.getDim() == dim && slice.getStep() == 1)
-      parts.push_back(slice);
-  if (parts.size() > 1 && value.hasNUses(parts.size())) {
-    llvm::sort(parts, [](SliceOp a, SliceOp b) {
-      return a.getStart() < b.getStart();
-    });
-    auto overlaps = [](SliceOp a, SliceOp b) {
-      return a.getStart() + a.getSize() > b.getStart();
-    };
-    if (std::ranges::adjacent_find(parts, overlaps) == parts.end())
-      return parts;
+void moveToSource(ArrayRef<SliceOp> parts) {
+  for (SliceOp part : parts) {
+    part.replaceAllUsesWith(sliceAtSource(part.getInput(), part.getDim(),
+                                          part.getStart(), part.getSize()));
+    part.erase();
   }
-  if (!value.hasOneUse())
+}
+
+/// The users of `value`, if they are several slices of `dim` that do not
+/// overlap.
+SmallVector<SliceOp> findSlices(Value value, int64_t dim) {
+  SmallVector<SliceOp> parts;
+  for (Operation *user : value.getUsers()) {
+    auto slice = dyn_cast<SliceOp>(user);
+    if (!slice || slice.getDim() != dim || slice.getStep() != 1)
+      return {};
+    parts.push_back(slice);
+  }
+  llvm::sort(parts,
+             [](SliceOp a, SliceOp b) { return a.getStart() < b.getStart(); });
+  auto overlaps = [](SliceOp a, SliceOp b) {
+    return a.getStart() + a.getSize() > b.getStart();
+  };
+  if (parts.size() < 2 ||
+      std::ranges::adjacent_find(parts, overlaps) != parts.end())
     return {};
+  return parts;
+}
+
+/// The slices in which the features in `dim` of `value` end up, if they do.
+SmallVector<SliceOp> findParts(Value value, int64_t dim) {
+  if (!value.hasOneUse())
+    return findSlices(value, dim);
   mlir::OpOperand &use = *value.use_begin();
   Operation *user = use.getOwner();
   // A bias or an activation may come first, but no other activations.
@@ -100,12 +120,14 @@ SmallVector<SliceOp> findParts(Value value, int64_t dim) {
 
 struct SplitProjectionsPass : impl::SplitProjectionsBase<SplitProjectionsPass> {
   void runOnOperation() override {
+    // A weight that the model cuts up itself.
+    for (WeightOp op : llvm::to_vector(getOperation().getOps<WeightOp>()))
+      for (int64_t dim = 0; dim < rankOf(op); ++dim)
+        moveToSource(findSlices(op, dim));
     for (MatmulOp op : llvm::to_vector(getOperation().getOps<MatmulOp>())) {
       if (!isProjection(op))
         continue;
-      for (SliceOp part : findParts(op.getResult(), rankOf(op.getResult()) - 1))
-        part.replaceAllUsesWith(sliceAtSource(part.getInput(), part.getDim(),
-                                              part.getStart(), part.getSize()));
+      moveToSource(findParts(op.getResult(), rankOf(op.getResult()) - 1));
     }
   }
 };

@@ -24,6 +24,10 @@ struct MaskTerm {
   bool visible = true;
 
   [[nodiscard]] bool fills() const { return elementOf(mask).isInteger(1); }
+  /// Whether adding `number` to a score differs from putting it in its place.
+  [[nodiscard]] bool fillsSoftly() const {
+    return fills() && number > absorbingScore;
+  }
 };
 
 struct Scores {
@@ -107,18 +111,15 @@ Value replayTerms(TensorBuilder &b, ArrayRef<MaskTerm> terms) {
   return sum;
 }
 
-/// A fill replaces a score where a mask only adds to it. That shows only in a
-/// row that is filled throughout, so there the query becomes zero.
+/// A fill replaces a score where a mask only adds to it. If all terms are
+/// fills, that shows only in a row that is filled throughout: its query becomes
+/// zero.
 Value zeroHiddenQueries(TensorBuilder &b, Value query,
                         ArrayRef<MaskTerm> terms) {
-  SmallVector<MaskTerm> fills;
-  for (const MaskTerm &term : terms)
-    if (term.fills())
-      fills.push_back(term);
-  if (llvm::all_of(fills, [](auto &f) { return f.number <= absorbingScore; }))
+  if (llvm::none_of(terms, std::mem_fn(&MaskTerm::fillsSoftly)))
     return query;
   const int64_t keyDim = rankOf(query) - 1;
-  Value best = b.reduce(Reduction::Max, replayTerms(b, fills), keyDim);
+  Value best = b.reduce(Reduction::Max, replayTerms(b, terms), keyDim);
   Value seesAny = b.compare(Predicate::Eq, best, b.fullLike(best, 0));
   return b.select(
       b.broadcast(seesAny, shapeOf(query), llvm::to_vector(llvm::seq(keyDim))),
@@ -147,6 +148,10 @@ LogicalResult raiseAttention(MatmulOp op, mlir::PatternRewriter &rewriter) {
     return failure();
   std::optional<Scores> scores = matchScores(softmax.getInput(), 1);
   if (!scores)
+    return failure();
+  // An added mask may hide all other keys, and give weight to the filled ones.
+  if (llvm::any_of(scores->terms, std::mem_fn(&MaskTerm::fillsSoftly)) &&
+      !llvm::all_of(scores->terms, std::mem_fn(&MaskTerm::fills)))
     return failure();
 
   TensorBuilder b(op.getLoc(), rewriter);

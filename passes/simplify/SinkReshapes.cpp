@@ -10,79 +10,105 @@ namespace hpc {
 
 namespace {
 
-/// If `value` is a matrix or a stack of them, whose first dimension a reshape
-/// has merged from several, their sizes. Otherwise nothing.
-ArrayRef<int64_t> mergedDims(Value value) {
+/// If a reshape has merged `dim` of `value` from several, their sizes. Models
+/// merge to get matrices or stacks of them, so higher ranks are left alone.
+Shape mergedSizes(Value value, int64_t dim = 0) {
   auto reshape = value.getDefiningOp<ReshapeOp>();
-  if (!reshape || rankOf(value) < 2 || rankOf(value) > 3)
+  if (!reshape || dim >= rankOf(value) || rankOf(value) > 3)
     return {};
-  ArrayRef<int64_t> dims = shapeOf(reshape.getInput());
-  dims = dims.take_front(countRowDims(dims, shapeOf(value)[0]).value_or(0));
-  while (dims.size() > 2 && dims.front() == 1)
-    dims = dims.drop_front();
-  return dims.size() < 2 ? ArrayRef<int64_t>() : dims;
+  // A batch of one has no factor, but is a dimension of its neighbours.
+  const ArrayRef<int64_t> before = shapeOf(reshape.getInput());
+  const int64_t size = shapeOf(value)[dim];
+  if (dim == 0 && size > 1 && before.size() > 1 && before[0] == 1 &&
+      before[1] == size)
+    return {1, size};
+  const ShardingRule rule = reshape.getShardingRule();
+  Shape sizes;
+  for (int factor : rule.result[dim].factors)
+    sizes.push_back(rule.factors[factor].size);
+  return sizes.size() > 1 && productOf(sizes) == size ? sizes : Shape();
 }
 
-/// Whether `value` is the same all along its first dimension.
-bool repeatsAlongFirst(Value value) {
-  return rankOf(value) == 0 || splatOf(value) ||
-         resolveViews(value).layout.strides.front() == 0 ||
-         shapeOf(value).front() == 1;
+Shape withSplit(Value value, int64_t dim, ArrayRef<int64_t> sizes) {
+  Shape shape(shapeOf(value));
+  shape.insert(shape.erase(shape.begin() + dim), sizes.begin(), sizes.end());
+  return shape;
 }
 
-/// Replaces `op` by its like on operands whose first dimension is `leading`.
-LogicalResult unmerge(Operation *op, ArrayRef<int64_t> leading,
-                      unsigned operandCount, mlir::PatternRewriter &rewriter) {
-  if (leading.empty())
+/// The list `dims`, once dimension `dim` has become `count` dimensions.
+Shape renumber(ArrayRef<int64_t> dims, int64_t dim, int64_t count) {
+  Shape result;
+  for (int64_t entry : dims) {
+    const int64_t first = entry > dim ? entry + count - 1 : entry;
+    llvm::append_range(result,
+                       llvm::seq(first, first + (entry == dim ? count : 1)));
+  }
+  return result;
+}
+
+/// Replaces `op` by its like on operands whose dimension `dim` is split into
+/// `sizes`, and merges the result's again.
+LogicalResult unmerge(Operation *op, int64_t dim, ArrayRef<int64_t> sizes,
+                      mlir::PatternRewriter &rewriter) {
+  if (sizes.empty())
     return failure();
   TensorBuilder b(op->getLoc(), rewriter);
-  auto unmergedShape = [&](Value value) {
-    Shape shape(leading);
-    llvm::append_range(shape, shapeOf(value).drop_front());
-    return shape;
-  };
   Operation *copy = b.clone(*op);
   b.setInsertionPoint(copy);
-  for (unsigned index = 0; index < operandCount; ++index) {
-    Value operand = op->getOperand(index);
-    copy->setOperand(index, b.reshape(operand, unmergedShape(operand)));
+  for (mlir::OpOperand &operand : copy->getOpOperands()) {
+    Value value = operand.get();
+    const bool isSharedMatrix = isa<MatmulOp>(op) && rankOf(value) == 2 &&
+                                operand.getOperandNumber() == 1;
+    if (!isSharedMatrix)
+      operand.set(b.reshape(value, withSplit(value, dim, sizes)));
+  }
+
+  const int64_t count = std::ssize(sizes);
+  int64_t resultDim = dim;
+  if (auto softmax = dyn_cast<SoftmaxOp>(copy))
+    softmax.setDim(softmax.getDim() + count - 1);
+  if (auto reduce = dyn_cast<ReduceOp>(copy))
+    reduce.setDims(renumber(reduce.getDims(), dim, count));
+  if (auto broadcast = dyn_cast<BroadcastOp>(copy))
+    broadcast.setDims(renumber(broadcast.getDims(), dim, count));
+  if (auto transpose = dyn_cast<TransposeOp>(copy)) {
+    const ArrayRef<int64_t> order = transpose.getPermutation();
+    resultDim = llvm::find(order, dim) - order.begin();
+    transpose.setPermutation(renumber(order, dim, count));
   }
   Value result = copy->getResult(0);
-  result.setType(typeOf(result).clone(unmergedShape(result)));
-  const int64_t added = std::ssize(leading) - 1;
-  if (auto softmax = dyn_cast<SoftmaxOp>(copy))
-    softmax.setDim(softmax.getDim() + added);
-  if (auto transpose = dyn_cast<TransposeOp>(copy)) {
-    Shape permutation = llvm::to_vector(llvm::seq(added));
-    for (int64_t dim : transpose.getPermutation())
-      permutation.push_back(dim + added);
-    transpose.setPermutation(permutation);
-  }
+  result.setType(typeOf(result).clone(withSplit(result, resultDim, sizes)));
   b.setInsertionPointAfter(copy);
   rewriter.replaceOp(op, b.reshape(result, shapeOf(op->getResult(0))));
   return success();
 }
 
 LogicalResult sinkThroughMatmul(MatmulOp op, mlir::PatternRewriter &rewriter) {
-  const bool isBatched = rankOf(op.getRhs()) > 2;
-  ArrayRef<int64_t> leading = mergedDims(op.getLhs());
-  if (leading.empty() && isBatched)
-    leading = mergedDims(op.getRhs());
-  return unmerge(op, leading, isBatched ? 2 : 1, rewriter);
-}
-
-LogicalResult sinkThroughSoftmax(SoftmaxOp op,
-                                 mlir::PatternRewriter &rewriter) {
-  if (op.getDim() == 0)
-    return failure();
-  return unmerge(op, mergedDims(op.getInput()), 1, rewriter);
+  Shape sizes = mergedSizes(op.getLhs());
+  if (sizes.empty() && rankOf(op.getRhs()) > 2)
+    sizes = mergedSizes(op.getRhs());
+  return unmerge(op, 0, sizes, rewriter);
 }
 
 LogicalResult sinkThroughTranspose(TransposeOp op,
                                    mlir::PatternRewriter &rewriter) {
-  if (op.getPermutation().empty() || op.getPermutation().front() != 0)
+  for (int64_t dim : op.getPermutation())
+    if (succeeded(unmerge(op, dim, mergedSizes(op.getInput(), dim), rewriter)))
+      return success();
+  return failure();
+}
+
+bool keepsFirstDim(SoftmaxOp op) { return op.getDim() != 0; }
+bool keepsFirstDim(ReduceOp op) { return !llvm::is_contained(op.getDims(), 0); }
+bool keepsFirstDim(BroadcastOp op) {
+  return llvm::is_contained(op.getDims(), 0);
+}
+
+template <typename Op>
+LogicalResult sinkThroughRows(Op op, mlir::PatternRewriter &rewriter) {
+  if (!keepsFirstDim(op))
     return failure();
-  return unmerge(op, mergedDims(op.getInput()), 1, rewriter);
+  return unmerge(op, 0, mergedSizes(op.getInput()), rewriter);
 }
 
 struct SinkThroughPointwise : mlir::OpTraitRewritePattern<Pointwise> {
@@ -91,31 +117,40 @@ struct SinkThroughPointwise : mlir::OpTraitRewritePattern<Pointwise> {
   LogicalResult
   matchAndRewrite(Operation *op,
                   mlir::PatternRewriter &rewriter) const override {
-    ArrayRef<int64_t> leading;
+    Shape sizes;
     for (Value operand : op->getOperands()) {
-      const ArrayRef<int64_t> own = mergedDims(operand);
-      if (leading.empty())
-        leading = own;
-      if (own.empty() ? !repeatsAlongFirst(operand) : own != leading)
+      const Shape own = mergedSizes(operand);
+      if (sizes.empty())
+        sizes = own;
+      // Splats and broadcasts take any shape for free.
+      const bool fits =
+          own.empty() ? splatOf(operand) || operand.getDefiningOp<BroadcastOp>()
+                      : own == sizes;
+      if (!fits)
         return failure();
     }
-    return unmerge(op, leading, op->getNumOperands(), rewriter);
+    return unmerge(op, 0, sizes, rewriter);
   }
 };
 
-/// Splitting a dimension that a broadcast made is another broadcast.
+/// Splitting the first dimension of a broadcast is another broadcast.
 LogicalResult absorbIntoBroadcast(ReshapeOp op,
                                   mlir::PatternRewriter &rewriter) {
   auto broadcast = op.getInput().getDefiningOp<BroadcastOp>();
-  const int64_t added = rankOf(op.getResult()) - rankOf(op.getInput());
-  if (!broadcast || added <= 0 || llvm::is_contained(broadcast.getDims(), 0) ||
-      shapeOf(op.getResult()).drop_front(added + 1) !=
-          shapeOf(op.getInput()).drop_front())
+  const ArrayRef<int64_t> shape = shapeOf(op.getResult());
+  const int64_t count = std::ssize(shape) - rankOf(op.getInput()) + 1;
+  if (!broadcast || count <= 1 || rankOf(op.getInput()) == 0 ||
+      shape.drop_front(count) != shapeOf(op.getInput()).drop_front())
     return failure();
-  rewriter.replaceOpWithNewOp<BroadcastOp>(
-      op, op.getType(), broadcast.getInput(),
-      llvm::map_to_vector(broadcast.getDims(),
-                          [&](int64_t dim) { return dim + added; }));
+  TensorBuilder b(op.getLoc(), rewriter);
+  Value input = broadcast.getInput();
+  if (keepsFirstDim(broadcast))
+    input = b.reshape(input, withSplit(input, 0,
+                                       shapeOf(input).front() == 1
+                                           ? Shape(count, 1)
+                                           : Shape(shape.take_front(count))));
+  rewriter.replaceOp(
+      op, b.broadcast(input, shape, renumber(broadcast.getDims(), 0, count)));
   return success();
 }
 
@@ -123,8 +158,10 @@ struct SinkReshapesPass : impl::SinkReshapesBase<SinkReshapesPass> {
   void runOnOperation() override {
     mlir::RewritePatternSet patterns(&getContext());
     patterns.add(sinkThroughMatmul)
-        .add(sinkThroughSoftmax)
         .add(sinkThroughTranspose)
+        .add(sinkThroughRows<SoftmaxOp>)
+        .add(sinkThroughRows<ReduceOp>)
+        .add(sinkThroughRows<BroadcastOp>)
         .add(absorbIntoBroadcast)
         .add<SinkThroughPointwise>(&getContext());
     if (failed(mlir::applyPatternsGreedily(

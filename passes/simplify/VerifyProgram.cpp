@@ -9,10 +9,22 @@ namespace hpc {
 
 namespace {
 
+bool isSaneTensor(Type type) {
+  // Far beyond any memory, and far from overflowing an offset.
+  constexpr double mostElements = 0x1p50;
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || !tensor.hasStaticShape() ||
+      !isSupportedElement(tensor.getElementType()))
+    return false;
+  double elements = 1;
+  for (int64_t size : tensor.getShape())
+    elements *= static_cast<double>(size);
+  return elements <= mostElements;
+}
+
 bool isUnplacedTensor(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.hasStaticShape() && !tensor.getEncoding() &&
-         isSupportedElement(tensor.getElementType());
+  return tensor && !tensor.getEncoding();
 }
 
 LogicalResult verifyPorts(mlir::func::FuncOp function, StringRef kind,
@@ -27,8 +39,7 @@ LogicalResult verifyPorts(mlir::func::FuncOp function, StringRef kind,
              << kind << " " << index << " needs an hpc.name of its own";
     if (!isUnplacedTensor(type))
       return function.emitError()
-             << kind << " " << name << " must be a tensor of static shape, "
-             << "with no sharding, not " << type;
+             << kind << " " << name << " must have no sharding";
   }
   return success();
 }
@@ -47,6 +58,8 @@ LogicalResult verifyFunction(Operation &op) {
         !llvm::all_of(inner.getResultTypes(), isUnplacedTensor))
       return inner.emitOpError("is no part of a single-device program; compile "
                                "the model, or what --emit imported writes");
+  if (failed(verifyTensorFunction(function)))
+    return failure();
   if (function.getNumResults() == 0)
     return function.emitError("the model returns no tensor");
   if (failed(verifyPorts(function, "input", function.getArgumentTypes(),
@@ -69,4 +82,20 @@ struct VerifyProgramPass : impl::VerifyProgramBase<VerifyProgramPass> {
 };
 
 } // namespace
+
+LogicalResult verifyTensorFunction(mlir::func::FuncOp function) {
+  if (!function.getBody().hasOneBlock())
+    return function.emitError("a function needs a body of one block");
+  SmallVector<Value> values(function.getArguments());
+  for (Operation &op : function.front())
+    llvm::append_range(values, op.getResults());
+  for (Value value : values)
+    if (!isSaneTensor(value.getType()))
+      return mlir::emitError(value.getLoc())
+             << value.getType()
+             << " must be a tensor of static shape, of a supported type, and "
+                "of at most 2^50 elements";
+  return success();
+}
+
 } // namespace hpc

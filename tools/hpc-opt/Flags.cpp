@@ -12,6 +12,16 @@ namespace {
 constexpr int usageError = 2;
 constexpr int64_t mostRanks = 4096;
 
+/// CLI11 would read 010 as octal.
+std::string withoutLeadingZeros(const std::string &number) {
+  const size_t first = number.find_first_not_of('0');
+  return first == std::string::npos ? number : number.substr(first);
+}
+
+std::string checkNotEmpty(const std::string &path) {
+  return path.empty() ? "the path is empty" : "";
+}
+
 /// Writing one of the command's files must not destroy another.
 void checkDistinctFiles(const CompileOptions &options) {
   auto isSame = [](const std::string &a, const std::string &b) {
@@ -36,7 +46,7 @@ void checkDistinctFiles(const CompileOptions &options) {
 void checkCombination(const CompileOptions &options) {
   if (options.output.empty() && options.plan.empty() && !options.emit)
     throw CLI::ValidationError("nothing to write; add -o OUT.hpc");
-  if (options.output == "-" && !options.emit)
+  if (options.output == standardOutput && !options.emit)
     throw CLI::ValidationError(
         "-o - is for --emit; name a file for the artifact");
   if (options.externalWeights && options.emit)
@@ -72,6 +82,7 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   app.option_defaults()->group("Parallelism");
   app.add_option("--tp", options.tp, "Tensor-parallel ranks")
       ->type_name("N")
+      ->transform(withoutLeadingZeros)
       ->check(CLI::Range(int64_t{1}, mostRanks).description(""));
   app.add_flag("--sp", options.sp, "Split the sequence between layers too");
   app.add_option("--shard", options.shard,
@@ -89,11 +100,13 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
 
   app.option_defaults()->group("Output");
   app.add_option("-o,--output", options.output, "The artifact")
-      ->type_name("OUT.hpc");
+      ->type_name("OUT.hpc")
+      ->check(checkNotEmpty);
   app.add_flag("--external-weights", options.externalWeights,
                "Leave the parameters out; hpc-run then needs --weights");
   app.add_option("--plan", options.plan, "Also write the plan")
-      ->type_name("F.json");
+      ->type_name("F.json")
+      ->check(checkNotEmpty);
   // In the order of Stage.
   const std::vector<std::string> stages{"imported", "sharded", "ranks", "exec"};
   std::string emit;
@@ -105,6 +118,10 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
     if (!emit.empty())
       options.emit =
           static_cast<Stage>(std::ranges::find(stages, emit) - stages.begin());
+    if (options.output == "-" || (options.output.empty() && options.emit))
+      options.output = standardOutput;
+    if (options.plan == "-")
+      options.plan = standardOutput;
     checkCombination(options);
   } catch (const CLI::Success &done) {
     return app.exit(done);

@@ -58,3 +58,21 @@ def test_integer_division_never_traps(kind, tmp_path):
     expected = {"div": [3, -3, -7, 0, least], "rem": [1, -1, 0, 0, 0]}[kind]
     result = program.op(f"binary {kind} {{}}, {{}}", [lhs, rhs], torch.tensor(expected))
     program.save([result], tmp_path).compile().check()
+
+
+@pytest.mark.parametrize("dims", [[0], [0, 1]])
+def test_long_sums_do_not_drift(dims, tmp_path):
+    program = Program()
+    x = program.input(torch.full((500_000, 4), 0.1))
+    total = program.op(
+        f"reduce sum {{}} {dims}", [x], x.tensor.double().sum(dims).float()
+    )
+    program.save([total], tmp_path).compile().check(tolerance=1e-6)
+
+
+def test_a_long_chain_of_ops(tmp_path):
+    program = Program()
+    x = program.input(torch.randn(4))
+    for _ in range(30_001):
+        x = program.op("unary neg {}", [x], -x.tensor)
+    program.save([x], tmp_path).compile().check()

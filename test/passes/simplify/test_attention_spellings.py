@@ -59,3 +59,13 @@ def test_spelling(masking, merges_heads, tmp_path):
     artifact = saved.compile("--tp", 2).check()
     assert artifact.local_shape("mix.weight") == [3 * HEADS * WIDTH // 2, HEADS * WIDTH]
     assert artifact.plan["collectives"]["all_gather"] == 0
+
+
+def test_a_soft_fill_under_an_added_mask_keeps_its_meaning(tmp_path):
+    """With left padding, the first queries attend to the filled, future keys."""
+    keep = (torch.arange(LENGTH) >= 3).expand(BATCH, 1, 1, LENGTH)
+    inputs = {"x": 3 * torch.randn(BATCH, LENGTH, HEADS * WIDTH), "keep": keep}
+    model = Attention(
+        lambda s, keep: s.masked_fill(future(), -1e4) + ~keep * LOWEST, False
+    )
+    save_model(randomize(model), inputs, tmp_path).compile("--tp", 2).check()
