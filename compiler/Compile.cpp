@@ -30,9 +30,10 @@ bool hasAllValues(const ImportedModel &model, const Plan &plan) {
   });
 }
 
-void writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
-                   const Plan &plan, const CompileOptions &options,
-                   const Diagnostics &diagnostics) {
+/// Returns what to tell the user.
+std::string writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
+                          const Plan &plan, const CompileOptions &options,
+                          const Diagnostics &diagnostics) {
   mlir::ModuleOp module = *model.module;
   const bool embed = !options.externalWeights && hasAllValues(model, plan);
   fb::ArtifactT artifact =
@@ -52,9 +53,8 @@ void writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
     });
   }
   writer.write(artifact);
-  fmt::print(options.plan == standardOutput ? stderr : stdout, "{}: {}{}\n",
-             options.output, plan.summary(),
-             embed ? "" : "; run it with --weights");
+  return fmt::format("{}: {}{}\n", options.output, plan.summary(),
+                     embed ? "" : "; run it with --weights");
 }
 
 } // namespace
@@ -95,6 +95,7 @@ void compile(const CompileOptions &options) {
       emitted->append(printModule(*model.module));
   }
 
+  std::string summary;
   if (last == Stage::Exec) {
     const Plan plan(*model.module, options);
     if (!plan.fallbackOps.empty())
@@ -105,12 +106,16 @@ void compile(const CompileOptions &options) {
     if (planFile)
       planFile->append(plan.toJson());
     if (artifact)
-      writeArtifact(*artifact, model, plan, options, diagnostics);
+      summary = writeArtifact(*artifact, model, plan, options, diagnostics);
   }
-  if (emitted)
-    emitted->commit();
+  // The output comes last, so that it is there only if all went well.
   if (planFile)
     planFile->commit();
+  if (emitted)
+    emitted->commit();
+  if (artifact)
+    artifact->commit();
+  fmt::print(options.plan == standardOutput ? stderr : stdout, "{}", summary);
 }
 
 } // namespace hpc

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 
 @contextmanager
@@ -17,10 +18,15 @@ def meta_parameters() -> Iterator[None]:
     file would bring back a table of rotary frequencies.
     """
 
+    # A parameter given to two modules must become one; its values may be freed.
+    converted = WeakIdKeyDictionary()
+
     def to_meta(_module: nn.Module, _name: str, value: nn.Parameter) -> nn.Parameter:
         if value.is_meta:  # It is being tied, and must stay the same object.
             return value
-        return nn.Parameter(value.detach().to("meta"), value.requires_grad)
+        meta = nn.Parameter(value.detach().to("meta"), value.requires_grad)
+        meta = converted.setdefault(value, meta)
+        return meta
 
     with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
         yield

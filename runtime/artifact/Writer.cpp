@@ -54,7 +54,6 @@ void ArtifactWriter::write(fb::ArtifactT &artifact) {
   header.headerChecksum = header.computeChecksum();
   output.append(std::as_bytes(std::span(&header, 1)));
   output.append(table);
-  output.commit();
 }
 
 } // namespace hpc

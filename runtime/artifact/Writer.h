@@ -23,8 +23,10 @@ public:
   /// the sink exactly `size` bytes.
   int addBlob(size_t size, std::function<void(const Sink &)> produce);
 
-  /// Fills in `artifact.blobs`, and makes the whole file appear at once.
+  /// Fills in `artifact.blobs`, and writes everything.
   void write(fb::ArtifactT &artifact);
+  /// Makes the whole file appear at once.
+  void commit() { output.commit(); }
 
 private:
   struct PendingBlob {

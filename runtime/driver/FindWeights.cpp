@@ -31,13 +31,21 @@ struct Renaming {
     });
   }
 
-  [[nodiscard]] const FileTensor *find(const fb::StoredTensorT &tensor,
-                                       const Checkpoint &checkpoint) const {
+  /// What the checkpoint holds under each of the tensor's names.
+  [[nodiscard]] std::vector<const FileTensor *>
+  findAll(const fb::StoredTensorT &tensor, const Checkpoint &checkpoint) const {
+    std::vector<const FileTensor *> all;
     for (const std::string &name : tensor.names)
       if (auto found = checkpoint.tensors().find(apply(name));
           found != checkpoint.tensors().end())
-        return &found->second;
-    return nullptr;
+        all.push_back(&found->second);
+    return all;
+  }
+
+  [[nodiscard]] const FileTensor *find(const fb::StoredTensorT &tensor,
+                                       const Checkpoint &checkpoint) const {
+    std::vector<const FileTensor *> all = findAll(tensor, checkpoint);
+    return all.empty() ? nullptr : all.front();
   }
 };
 
@@ -63,27 +71,57 @@ Renaming chooseRenaming(const StoredTensors &tensors,
     candidates.insert({.added = prefixOf(name)});
 
   Renaming best;
-  size_t mostFound = 0;
+  std::optional<Renaming> rival;
+  std::set<const FileTensor *> mostFound;
   for (const Renaming &candidate : candidates) {
     std::set<const FileTensor *> found;
     for (auto [index, tensor] : tensors)
       if (candidate.appliesTo(*tensor))
         found.insert(candidate.find(*tensor, checkpoint));
     found.erase(nullptr);
-    if (found.size() > mostFound) {
+    if (found.size() > mostFound.size()) {
       best = candidate;
-      mostFound = found.size();
+      mostFound = found;
+      rival.reset();
+    } else if (found.size() == mostFound.size() && found != mostFound) {
+      rival = candidate;
     }
-    if (mostFound == tensors.size())
-      break;
+  }
+  if (rival && best != Renaming{} && mostFound.size() == tensors.size()) {
+    const std::string &name = tensors.begin()->second->names.front();
+    throw Error("'{}' holds the weights twice, as with '{}' and '{}'; give a "
+                "file with just one set",
+                checkpoint.path(), best.apply(name), rival->apply(name));
   }
   return best;
+}
+
+bool haveEqualValues(const FileTensor &first, const FileTensor &second,
+                     fb::DType dtype) {
+  constexpr int64_t chunk = 1 << 16;
+  int64_t total = elementCount(first.info.shape);
+  std::vector<std::byte> ours(chunk * sizeOf(dtype)), theirs(ours.size());
+  for (int64_t index = 0; index < total && ours == theirs; index += chunk) {
+    int64_t count = std::min(chunk, total - index);
+    readElements(first, index, count, dtype, ours.data());
+    readElements(second, index, count, dtype, theirs.data());
+  }
+  return ours == theirs;
 }
 
 bool fits(const TensorInfo &given, const fb::StoredTensorT &tensor) {
   return given.shape == tensor.shape &&
          (given.dtype == tensor.dtype ||
           (isFloat(given.dtype) && isFloat(tensor.dtype)));
+}
+
+/// Whether the names of a tied tensor all have the same values.
+bool agreeOnValues(const std::vector<const FileTensor *> &all,
+                   const fb::StoredTensorT &tensor) {
+  return std::all_of(all.begin() + 1, all.end(), [&](const FileTensor *other) {
+    return fits(other->info, tensor) &&
+           haveEqualValues(*all.front(), *other, tensor.dtype);
+  });
 }
 
 /// Leftovers may be harmless, or the layers of a deeper model.
@@ -125,23 +163,37 @@ TensorSources findWeights(const ArtifactFile &artifact, const fb::EntryT &entry,
     return sources;
 
   Renaming renaming = chooseRenaming(replaceable, *checkpoint);
-  std::vector<std::string> problems;
+  std::vector<std::string> problems, keptBuffers;
   for (auto [index, tensor] : replaceable) {
     const FileTensor *given = renaming.find(*tensor, *checkpoint);
-    if (given && fits(given->info, *tensor))
+    if (given && fits(given->info, *tensor)) {
       sources[index] = *given;
-    else if (given || tensor->role == fb::Role::Parameter || tensor->blob < 0)
+      if (!agreeOnValues(renaming.findAll(*tensor, *checkpoint), *tensor))
+        problems.push_back(fmt::format("'{}' differ, but are tied in the "
+                                       "model; untie them and export again",
+                                       fmt::join(tensor->names, "' and '")));
+    } else if (!given && tensor->role == fb::Role::Buffer &&
+               tensor->blob >= 0) {
+      keptBuffers.push_back(tensor->names.front());
+    } else {
       problems.push_back(fmt::format(
           "'{}' is {}; expected {}", fmt::join(tensor->names, "' or '"),
           given ? describeType(given->info.dtype, given->info.shape)
                 : "missing",
           describeType(tensor->dtype, tensor->shape)));
+    }
   }
   if (!problems.empty())
     throw Error("the weights in '{}' do not fit '{}':{}\nGive the weights of "
                 "the model that was compiled, under its state_dict names.",
                 checkpoint->path(), artifact.path(), indentedLines(problems));
   warnOfUnusedTensors(table, *checkpoint, renaming);
+  if (!keptBuffers.empty())
+    fmt::println(stderr,
+                 "hpc-run: warning: '{}' lacks {}, such as '{}'; the "
+                 "artifact's values are used",
+                 checkpoint->path(), countOf(keptBuffers.size(), "buffer"),
+                 keptBuffers.front());
   return sources;
 }
 

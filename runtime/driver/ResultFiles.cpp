@@ -59,7 +59,8 @@ void ResultFiles::writeOutput(const fb::PortT &port, const Shard &shard,
 }
 
 void ResultFiles::commit() {
-  for (std::optional<AtomicFile> *file : {&outputs, &stats, &trace})
+  // The outputs come last, so that they are there only if the run succeeded.
+  for (std::optional<AtomicFile> *file : {&stats, &trace, &outputs})
     if (*file)
       (*file)->commit();
 }

@@ -111,3 +111,11 @@ def test_active_dropout_is_refused_rather_than_dropped(tmp_path):
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.5)).train()
     saved = save_model(model, {"input": torch.ones(2, 4, 8)}, tmp_path)
     saved.refuse(*PLAN, match=r"(?i)dropout|eval\(\)")
+
+
+def test_no_artifact_is_left_if_the_plan_fails(saved_llama):
+    saved_llama().refuse("--plan=/dev/full", match="/dev/full")
+
+
+def test_pass_flags_need_mlir(saved_llama):
+    saved_llama().refuse("--canonicalize", match="--emit imported")

@@ -55,6 +55,14 @@ def test_meta_parameters_stay_meta_and_tied(tmp_path):
     ]
 
 
+def test_a_parameter_given_to_two_modules_stays_one():
+    with hpc.meta_parameters():
+        first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+        first.weight = second.weight = nn.Parameter(torch.ones(2, 2))
+    assert first.weight.is_meta
+    assert first.weight is second.weight
+
+
 def test_refuses_buffers_without_values(tmp_path):
     with torch.device("meta"):
         model = nn.BatchNorm1d(8)

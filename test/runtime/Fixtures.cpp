@@ -171,6 +171,7 @@ void TwoLayers::write(const std::string &path, bool external) {
         writer.addBlob(bytes.size(), [=](const Sink &sink) { sink(bytes); });
   }
   writer.write(table);
+  writer.commit();
 }
 
 Floats TwoLayers::expected() const {

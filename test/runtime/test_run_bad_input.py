@@ -128,3 +128,7 @@ def test_a_failed_write_keeps_the_old_outputs(tmp_path):
     assert re.search("cannot write .*outputs", result.stderr)
     assert list(path.parent.iterdir()) == [path]
     assert path.read_text() == "old"
+
+
+def test_no_outputs_are_left_if_another_file_fails(refuse):
+    refuse("--stats=/dev/full", match="/dev/full")

@@ -37,9 +37,9 @@ def test_info_describes_and_runs_nothing(job, tmp_path):
 
 def test_bench_and_stats_agree(job, tmp_path):
     path = tmp_path / "stats.json"
-    result = hpc_run(*job, "--bench=7", "--threads", 3, "--stats", path)
+    result = hpc_run(*job, "--bench=010", "--threads", 3, "--stats", path)
     stats = json.loads(path.read_text())
-    assert (stats["steps"], stats["threads"]) == (7, 3)
+    assert (stats["steps"], stats["threads"]) == (10, 3)
     assert 0 < stats["min_ms"] <= stats["median_ms"] <= stats["max_ms"]
     printed = float(re.search(r"median (\S+) ms", result.stdout)[1])
     assert printed == pytest.approx(stats["median_ms"], rel=1e-3)

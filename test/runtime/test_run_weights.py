@@ -92,3 +92,32 @@ def test_a_tensor_beyond_4_gib_is_read_exactly(tmp_path):
         file.write(data)
     outputs = saved.compile("--external-weights").run("--weights", file.name)
     assert torch.equal(outputs["output0"], model.weight.T)
+
+
+def test_tied_names_must_agree(tmp_path):
+    model = nn.Sequential(nn.Linear(300, 300, False), nn.Linear(300, 300, False))
+    model[1].weight = model[0].weight
+    artifact = save_model(model, {"input": torch.randn(2, 300)}, tmp_path).compile()
+    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    artifact.check("--weights", save_tensors(weights, tmp_path / "same"))
+    weights["1.weight"][-1, -1] += 1
+    path = save_tensors(weights, tmp_path / "different")
+    refuse(artifact, "--weights", path, match="'0.weight' and '1.weight' differ")
+
+
+def test_two_sets_of_weights_are_not_guessed_between(llama, external, tmp_path):
+    weights = {
+        f"{prefix}.{name}": tensor
+        for prefix in ("ema", "raw")
+        for name, tensor in llama.state_dict().items()
+    }
+    path = save_tensors(weights, tmp_path / "weights")
+    refuse(external, "--weights", path, match=["twice", "'ema", "'raw"])
+
+
+def test_a_buffer_that_is_kept_is_reported(tmp_path):
+    model = nn.BatchNorm1d(4).eval()
+    saved = save_model(model, {"input": torch.randn(2, 4)}, tmp_path)
+    path = save_tensors(dict(model.named_parameters()), tmp_path / "weights")
+    result = hpc_run(saved.compile().path, "--inputs", saved.inputs, "--weights", path)
+    assert "lacks 2 buffers, such as 'running_" in result.stderr

@@ -1,7 +1,6 @@
 #include "tools/hpc-opt/Flags.h"
 
-#include <CLI/CLI.hpp>
-#include <fmt/format.h>
+#include "tools/CommandLine.h"
 
 #include <filesystem>
 
@@ -9,18 +8,7 @@ namespace hpc {
 
 namespace {
 
-constexpr int usageError = 2;
 constexpr int64_t mostRanks = 4096;
-
-/// CLI11 would read 010 as octal.
-std::string withoutLeadingZeros(const std::string &number) {
-  const size_t first = number.find_first_not_of('0');
-  return first == std::string::npos ? number : number.substr(first);
-}
-
-std::string checkNotEmpty(const std::string &path) {
-  return path.empty() ? "the path is empty" : "";
-}
 
 /// Writing one of the command's files must not destroy another.
 void checkDistinctFiles(const CompileOptions &options) {
@@ -101,12 +89,12 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   app.option_defaults()->group("Output");
   app.add_option("-o,--output", options.output, "The artifact")
       ->type_name("OUT.hpc")
-      ->check(checkNotEmpty);
+      ->check(checkPathIsGiven);
   app.add_flag("--external-weights", options.externalWeights,
                "Leave the parameters out; hpc-run then needs --weights");
   app.add_option("--plan", options.plan, "Also write the plan")
       ->type_name("F.json")
-      ->check(checkNotEmpty);
+      ->check(checkPathIsGiven);
   // In the order of Stage.
   const std::vector<std::string> stages{"imported", "sharded", "ranks", "exec"};
   std::string emit;
@@ -123,12 +111,8 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
     if (options.plan == "-")
       options.plan = standardOutput;
     checkCombination(options);
-  } catch (const CLI::Success &done) {
-    return app.exit(done);
   } catch (const CLI::ParseError &error) {
-    fmt::print(stderr, "hpc-opt: error: {}\nSee hpc-opt --help.\n",
-               error.what());
-    return usageError;
+    return reportParseResult(app, error);
   }
   const std::optional<Isa> chosen = parseIsa(arch);
   options.arch = chosen ? *chosen : hostIsa();

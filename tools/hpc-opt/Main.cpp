@@ -1,11 +1,14 @@
 #include "compiler/Compile.h"
 #include "compiler/Pipeline.h"
+#include "runtime/support/Error.h"
 #include "tools/hpc-opt/Flags.h"
 
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <cstdio>
+#include <fstream>
 
 namespace {
 
@@ -26,9 +29,22 @@ bool actsAsMlirOpt(llvm::ArrayRef<char *> arguments) {
   return onlyPrints || llvm::any_of(arguments, isMlirOptFlag);
 }
 
+/// MLIR's parser would quote the archive's bytes on the terminal.
+void refuseModelFiles(llvm::ArrayRef<char *> arguments) {
+  for (const char *path : arguments) {
+    std::string magic(4, '\0');
+    if (llvm::sys::fs::is_regular_file(path) &&
+        std::ifstream(path).read(magic.data(), 4) && magic == "PK\x03\x04")
+      throw hpc::Error("pass flags take MLIR, not '{}'; convert it first with "
+                       "--emit imported -o model.mlir",
+                       path);
+  }
+}
+
 int run(int argc, char **argv) {
   hpc::registerPasses();
   if (actsAsMlirOpt({argv + 1, argv + argc})) {
+    refuseModelFiles({argv + 1, argv + argc});
     mlir::DialectRegistry registry;
     hpc::registerDialects(registry);
     return mlir::asMainReturnCode(

@@ -2,16 +2,13 @@
 #include "runtime/driver/Info.h"
 #include "runtime/driver/Run.h"
 #include "runtime/launcher/Launcher.h"
-
-#include <CLI/CLI.hpp>
-#include <fmt/format.h>
+#include "tools/CommandLine.h"
 
 #include <cmath>
 #include <csignal>
 
 namespace {
 
-constexpr int usageStatus = 2;
 constexpr int maxThreads = 1024;
 
 /// CLI11's own ranges let NaN through, and print their bounds in full.
@@ -31,8 +28,11 @@ void addOptions(CLI::App &app, hpc::RunOptions &options) {
   auto addPath = [&](const char *flag, auto &path, const char *help) {
     return app.add_option(flag, path, help)
         ->type_name("PATH")
+        ->check(hpc::checkPathIsGiven)
         ->check([](const std::string &text) {
-          return text.empty() ? "expected a path, not ''" : "";
+          return text == "-"
+                     ? "expected a path; for standard output, give /dev/stdout"
+                     : "";
         });
   };
   addPath("artifact", options.artifact, "The .hpc file from hpc-opt")
@@ -53,6 +53,7 @@ void addOptions(CLI::App &app, hpc::RunOptions &options) {
                              [](double value) { return value >= 0; }));
   app.add_option("--threads", options.threads,
                  "For each rank (default: the usable cores, divided)")
+      ->transform(hpc::withoutLeadingZeros)
       ->check(expect<int>(
           fmt::format("a whole number from 1 to {}", maxThreads),
           [](int value) { return value >= 1 && value <= maxThreads; }));
@@ -67,6 +68,7 @@ void addOptions(CLI::App &app, hpc::RunOptions &options) {
                              [](double value) { return value > 0; }));
   app.add_option("--bench", options.benchSteps,
                  "Warm up, then time this many steps")
+      ->transform(hpc::withoutLeadingZeros)
       ->check(expect<int64_t>("a whole number above 0",
                               [](int64_t value) { return value > 0; }));
   addPath("--stats", options.stats, "Write times and memory, as JSON");
@@ -104,12 +106,8 @@ int main(int argc, char **argv) {
       hpc::runArtifact(options);
     }
     return EXIT_SUCCESS;
-  } catch (const CLI::Success &helpOrVersion) {
-    return app.exit(helpOrVersion);
   } catch (const CLI::ParseError &error) {
-    fmt::println(stderr, "hpc-run: error: {}; see hpc-run --help",
-                 error.what());
-    return usageStatus;
+    return hpc::reportParseResult(app, error);
   } catch (const hpc::Interrupted &interrupted) {
     // Die of the signal itself, so that a calling script stops too.
     std::signal(interrupted.signal, SIG_DFL);
