@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 
 namespace caffe2::serialize {
 class PyTorchStreamReader;
@@ -26,6 +28,11 @@ public:
   [[nodiscard]] std::string text(const std::string &record) const;
   /// A tensor with the layout of `like`, over the bytes of a record.
   Tensor tensor(const std::string &record, const Tensor &like);
+  /// Throws an Error if the record does not match its checksum. Only the first
+  /// call for a record reads it.
+  void verify(const std::string &record) const;
+  /// Verifies the record of a result of `tensor`, and ignores other tensors.
+  void verifyRecordOf(const Tensor &values) const;
   /// Gives back the memory that reading tensors has taken.
   void releasePages() const;
 
@@ -37,6 +44,9 @@ private:
     void operator()(std::byte *bytes) const;
   };
 
+  /// Nothing if the record is compressed.
+  [[nodiscard]] std::optional<std::span<std::byte>>
+  mappedBytesOf(const std::string &record) const;
   std::span<std::byte> bytesOf(const std::string &record);
 
   std::string filePath;
@@ -44,6 +54,9 @@ private:
   std::unique_ptr<std::byte, Unmap> mapping;
   /// Records that cannot be used in place: a zip tool has repacked them.
   std::map<std::string, at::DataPtr> unpacked;
+  std::map<const void *, std::string> recordsByAddress;
+  /// The checksums of the records that are yet to be verified.
+  mutable std::map<std::string, uint32_t> checksums;
 };
 
 } // namespace hpc::importer

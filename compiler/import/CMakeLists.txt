@@ -1,4 +1,5 @@
 find_package(Torch REQUIRED)
+find_package(ZLIB REQUIRED)
 
 add_library(
   hpc_import STATIC
@@ -11,6 +12,7 @@ add_library(
   ExportSchema.cpp
   Fallback.cpp
   Graph.cpp
+  Guards.cpp
   Import.cpp
   ScriptInterpreter.cpp
   ScriptProgram.cpp
@@ -27,7 +29,8 @@ add_library(
 target_link_libraries(
   hpc_import
   PUBLIC hpc_dialect
-  PRIVATE hpc_artifact hpc_aten_arguments nlohmann_json::nlohmann_json torch)
+  PRIVATE hpc_artifact hpc_aten_arguments nlohmann_json::nlohmann_json torch
+          ZLIB::ZLIB)
 # Parsing the headers of LibTorch and MLIR is most of the time that a file
 # takes to compile, so files share that work.
 set_target_properties(hpc_import PROPERTIES UNITY_BUILD ON

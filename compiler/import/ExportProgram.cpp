@@ -1,6 +1,7 @@
 // The torch.export archive: its weights, and its graph's inputs and outputs.
 
 #include "compiler/import/ExportGraph.h"
+#include "compiler/import/Guards.h"
 #include "compiler/import/Program.h"
 
 #include <ATen/ops/empty.h>
@@ -32,6 +33,22 @@ void forEachOperand(const Json &graph, const Visit &visit) {
           visit(item.at("name").get<std::string>(), node);
 }
 
+/// Whether an argument, or a list of them, names the tensor.
+bool mentions(const Json &json, const Json &tensor) {
+  return json == tensor || (json.is_structured() &&
+                            std::ranges::any_of(json, [&](const Json &item) {
+                              return mentions(item, tensor);
+                            }));
+}
+
+bool readsValuesOf(const Json &graph, const Json &tensor) {
+  return mentions(graph.at("outputs"), tensor) ||
+         std::ranges::any_of(graph.at("nodes"), [&](const Json &node) {
+           return node.at("target") != "torch.ops.aten.sym_size.int" &&
+                  mentions(node.at("inputs"), tensor);
+         });
+}
+
 class ExportProgram final : public Program {
 public:
   ExportProgram(Archive &archive, Weights &weights);
@@ -60,6 +77,8 @@ private:
   [[nodiscard]] std::vector<std::string> inputNames() const;
   Tensor bindInput(const std::string &name, const Json &meta, Tracer &tracer,
                    Example *example, ShapeConstraints &constraints) const;
+  void checkGuards(const NamedInputs &inputs, const Example &example,
+                   Tracer &tracer) const;
   void bindOutputs(const std::vector<IValue> &results, Tracer &tracer) const;
 
   struct Stored {
@@ -102,6 +121,8 @@ ExportProgram::ExportProgram(Archive &archive, Weights &weights)
         stored.values.is_meta() || stored.values.nbytes() > maxConstantBytes)
       stored.weight =
           &weights.add(name, stored.values, isParameter, !stored.requiresGrad);
+    else
+      archive.verifyRecordOf(stored.values);
   }
 }
 
@@ -199,9 +220,30 @@ Tensor ExportProgram::bindInput(const std::string &name, const Json &meta,
                       given.sizes() == exported.sizes() ? exported : given);
 }
 
+void ExportProgram::checkGuards(const NamedInputs &inputs,
+                                const Example &example, Tracer &tracer) const {
+  for (const Json &json : model.value("guards_code", Json::array())) {
+    const std::string guard = json;
+    const std::optional<bool> holds = evaluateGuard(guard, inputs);
+    if (!holds)
+      tracer.warn(fmt::format(
+          "the export is right only if `{}`, which hpc cannot evaluate; make "
+          "sure that it holds for the example {}",
+          guard, example.path()));
+    else if (!*holds)
+      throw Error(
+          "the export is right only if `{}`, which does not hold for "
+          "the example {}; change the example, or export with its shapes",
+          guard, example.path());
+  }
+}
+
 void ExportProgram::run(Tracer &tracer, Example *example) {
   ShapeConstraints constraints(model.at("range_constraints"));
-  const std::vector<std::string> names = inputNames();
+  NamedInputs named;
+  for (const std::string &name : inputNames())
+    named.emplace_back(name, Tensor());
+  bool hasOtherShapes = false;
   size_t position = 0;
   std::string device = "cpu";
   std::vector<IValue> inputs;
@@ -232,19 +274,29 @@ void ExportProgram::run(Tracer &tracer, Example *example) {
                              .at(argument.value.at("name").get<std::string>());
       if (meta.at("device").at("type") != "meta")
         device = meta.at("device").at("type");
-      inputs.emplace_back(
-          bindInput(names.at(position++), meta, tracer, example, constraints));
+      auto &[name, tensor] = named.at(position++);
+      tensor = bindInput(name, meta, tracer, example, constraints);
+      inputs.emplace_back(tensor);
+      hasOtherShapes |= tensor.sizes() != parseTensorMeta(meta).sizes();
+      if (!readsValuesOf(graph(), argument.value))
+        tracer.warn(fmt::format(
+            "the model does not use the values of input '{}'. If one tensor "
+            "was passed to torch.export twice, as in (ids, ids), the export "
+            "reads only one of those inputs; pass a clone() instead",
+            name));
     } else if (const auto literal = parseLiteral(argument)) {
       inputs.push_back(*literal);
       ++position;
     } else {
       throw Error("input '{}' is a number that may vary; make it a tensor, or "
                   "export it with a fixed value",
-                  names.at(position));
+                  named.at(position).first);
     }
   }
   if (example)
     example->requireAllTaken();
+  if (example && hasOtherShapes)
+    checkGuards(named, *example, tracer);
   bindOutputs(ExportGraph(graph(), tracer, device).run(inputs), tracer);
 }
 

@@ -40,6 +40,22 @@ Stack predictResults(const c10::OperatorHandle &op, const Call &call,
   });
 }
 
+/// An hpc.aten gives new tensors even where the op gives views, so neither side
+/// would see a write to the other.
+void protectAliases(const Call &call, const Stack &results, Graph &graph) {
+  const auto protect = [&](const auto &declared, const Stack &values) {
+    for (const auto [argument, value] : llvm::zip(declared, values))
+      if (argument.alias_info())
+        mapTensors(value, [&](const Tensor &tensor) {
+          graph.protectAlias(tensor,
+                             c10::toString(call.schema.operator_name()));
+          return tensor;
+        });
+  };
+  protect(call.schema.arguments(), call.arguments);
+  protect(call.schema.returns(), results);
+}
+
 } // namespace
 
 void requireDeterministic(const c10::OperatorHandle &op, const Call &call) {
@@ -111,6 +127,7 @@ Stack traceFallback(const c10::OperatorHandle &op, const Call &call,
       return graph.wrap(aten->getResult(next++),
                         at::infer_dense_strides(like.sizes(), like.strides()));
     });
+  protectAliases(call, results, graph);
   return results;
 }
 

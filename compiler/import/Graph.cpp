@@ -329,10 +329,19 @@ void Graph::protect(const Tensor &tensor, std::string owner) {
   memoryOf(tensor).owner = std::move(owner);
 }
 
+void Graph::protectAlias(const Tensor &tensor, std::string op) {
+  memoryOf(tensor).aliasingOp = std::move(op);
+}
+
 void Graph::requireWritable(const Tensor &tensor) const {
   const Memory *memory = findMemory(tensor);
   if (memory && !memory->owner.empty())
     throw mutationOf(memory->owner);
+  if (memory && !memory->aliasingOp.empty())
+    throw Unsupported("writes to memory that two tensors share through {}; "
+                      "write to a clone(), or use the op that returns a new "
+                      "tensor",
+                      memory->aliasingOp);
 }
 
 } // namespace hpc::importer

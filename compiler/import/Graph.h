@@ -51,6 +51,9 @@ public:
 
   /// Refuses writes to the tensor's memory, which belongs to `owner`.
   void protect(const Tensor &tensor, std::string owner);
+  /// Refuses writes to the tensor's memory, which `op` shares with another
+  /// tensor in PyTorch but not here.
+  void protectAlias(const Tensor &tensor, std::string op);
   void requireWritable(const Tensor &tensor) const;
 
   /// Makes `tensor` the base of its memory, unless that has one.
@@ -79,6 +82,7 @@ private:
     Value value;
     std::function<Value()> build;
     std::string owner;
+    std::string aliasingOp;
     int64_t version = 0;
   };
   struct View {

@@ -35,6 +35,7 @@ public:
       const override {
     if (!hasValues(name))
       throw Error("{} holds no values for '{}'", archive.path(), name);
+    archive.verifyRecordOf(weights.at(name).values);
     readInPieces(weights.at(name).values,
                  [&](std::span<const std::byte> piece) {
                    sink(piece);

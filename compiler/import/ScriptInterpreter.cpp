@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include <cmath>
 #include <cstring>
 #include <sstream>
 
@@ -96,6 +97,35 @@ runContainerNode(const jit::Node *node, const std::vector<IValue> &inputs) {
   }
 }
 
+/// Appends `value` and all that is in it, short of other modules.
+void appendContents(const IValue &value, std::vector<IValue> &contents) {
+  contents.push_back(value);
+  std::vector<IValue> items;
+  if (value.isList())
+    items = value.toListRef().vec();
+  else if (value.isTuple())
+    items = value.toTupleRef().elements().vec();
+  else if (value.isObject() && !value.isModule())
+    items = value.toObjectRef().slots();
+  else if (value.isGenericDict())
+    for (const auto &entry : value.toGenericDict())
+      items.insert(items.end(), {entry.key(), entry.value()});
+  for (const IValue &item : items)
+    appendContents(item, contents);
+  // Marks the end, so that an item cannot move between lists unseen.
+  contents.emplace_back();
+}
+
+std::string describeAttribute(const std::string &module,
+                              const std::string &name) {
+  return fmt::format("attribute '{}'", memberName(module, name));
+}
+
+bool isSameItem(const IValue &a, const IValue &b) {
+  return a.is(b) || (a.isDouble() && b.isDouble() && std::isnan(a.toDouble()) &&
+                     std::isnan(b.toDouble()));
+}
+
 } // namespace
 
 ScriptInterpreter::~ScriptInterpreter() {
@@ -106,7 +136,9 @@ ScriptInterpreter::~ScriptInterpreter() {
 std::optional<IValue> ScriptInterpreter::run(jit::Function &function,
                                              const Stack &arguments) {
   try {
-    return call(function, arguments);
+    IValue result = call(function, arguments);
+    reportChangedAttributes();
+    return result;
   } catch (const std::exception &error) {
     tracer.report(currentOp, error);
     return std::nullopt;
@@ -162,11 +194,9 @@ ScriptInterpreter::runNode(jit::Node *node, Stack inputs, Frame &frame) {
   switch (node->kind()) {
   case prim::Constant:
     return {fromFile(constantOf(node))};
-  case prim::GetAttr: {
-    const auto object = inputs.front().toObject();
-    const IValue value = object->getAttr(node->s(c10::attr::name));
-    return {paths.contains(object.get()) ? fromFile(value) : value};
-  }
+  case prim::GetAttr:
+    return {
+        getAttribute(inputs.front().toObjectRef(), node->s(c10::attr::name))};
   case prim::SetAttr:
     setAttribute(inputs.front().toObjectRef(), node->s(c10::attr::name),
                  inputs.back());
@@ -241,6 +271,38 @@ ScriptInterpreter::Stack ScriptInterpreter::runWith(jit::Node *node,
                         {manager, {}, {}, {}})};
 }
 
+IValue ScriptInterpreter::getAttribute(const c10::ivalue::Object &object,
+                                       const std::string &name) {
+  const auto path = paths.find(&object);
+  if (path == paths.end())
+    return object.getAttr(name);
+  const auto [entry, isNew] = attributes.try_emplace({path->second, name});
+  Attribute &attribute = entry->second;
+  if (isNew) {
+    attribute.value = fromFile(object.getAttr(name));
+    appendContents(attribute.value, attribute.contents);
+    // fromFile does not reach the tensors in an object of a script class.
+    if (attribute.value.isObject())
+      for (const IValue &item : attribute.contents)
+        if (item.isTensor() && item.toTensor().defined())
+          tracer.constant(item.toTensor(),
+                          describeAttribute(path->second, name));
+  }
+  return attribute.value;
+}
+
+void ScriptInterpreter::reportChangedAttributes() {
+  for (const auto &[place, attribute] : attributes) {
+    Stack contents;
+    appendContents(attribute.value, contents);
+    if (std::ranges::equal(contents, attribute.contents, isSameItem))
+      continue;
+    const auto &[module, name] = place;
+    tracer.setSite({module});
+    tracer.report("forward", mutationOf(describeAttribute(module, name)));
+  }
+}
+
 void ScriptInterpreter::setAttribute(c10::ivalue::Object &object,
                                      const std::string &name,
                                      const IValue &value) {
@@ -248,10 +310,9 @@ void ScriptInterpreter::setAttribute(c10::ivalue::Object &object,
   if (path == paths.end())
     object.setAttr(name, value);
   // `self.count += 1` stores the tensor that it has already changed.
-  else if (!fromFile(object.getAttr(name)).is(value))
+  else if (!getAttribute(object, name).is(value))
     tracer.report("an assignment",
-                  mutationOf(fmt::format("attribute '{}'",
-                                         memberName(path->second, name))));
+                  mutationOf(describeAttribute(path->second, name)));
 }
 
 IValue ScriptInterpreter::fromFile(const IValue &value) {

@@ -39,12 +39,22 @@ private:
     std::unordered_map<const torch::jit::Value *, IValue> values;
   };
 
+  /// A module's attribute, as this run sees it.
+  struct Attribute {
+    IValue value;
+    /// All that was in it when it was first read.
+    Stack contents;
+  };
+
   IValue call(torch::jit::Function &function, const Stack &arguments);
   Stack runBlock(torch::jit::Block *block, const Stack &arguments,
                  Frame &frame);
   Stack runNode(torch::jit::Node *node, Stack inputs, Frame &frame);
   Stack runLoop(torch::jit::Node *node, const Stack &inputs, Frame &frame);
   Stack runWith(torch::jit::Node *node, const IValue &manager);
+  IValue getAttribute(const c10::ivalue::Object &object,
+                      const std::string &name);
+  void reportChangedAttributes();
   void setAttribute(c10::ivalue::Object &object, const std::string &name,
                     const IValue &value);
   /// Replaces the tensors that the file holds with the tracer's.
@@ -53,6 +63,8 @@ private:
   Tracer &tracer;
   const Weights &weights;
   const ModulePaths &paths;
+  /// By the path of the module, and the name in it.
+  std::map<std::pair<std::string, std::string>, Attribute> attributes;
   std::list<Autocast> autocasts;
   std::string currentOp;
 };

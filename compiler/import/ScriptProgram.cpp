@@ -41,6 +41,8 @@ void requireKnownOps(const Archive &archive) {
 }
 
 jit::Module loadModule(const Archive &archive) {
+  for (const std::string &record : archive.records())
+    archive.verify(record);
   try {
     return jit::load(archive.path(), at::kCPU);
   } catch (const jit::ErrorReport &) {
@@ -90,7 +92,15 @@ public:
     size_t next = 0;
     return mapTensors(recorded, [&](const Tensor &like) {
       const std::string &leaf = names.at(next++);
-      return tracer.input(leaf, example ? example->take(leaf, like) : like);
+      const Tensor given = example ? example->take(leaf, like) : like;
+      if (given.sizes() != like.sizes())
+        tracer.warn(fmt::format(
+            "input '{}' is {} in the example {}, but the model was traced with "
+            "{}. A trace has its branches and Python numbers, such as len(x), "
+            "built in, so results may be wrong; trace with this shape, or use "
+            "torch.export with dynamic_shapes",
+            leaf, describe(given), example->path(), describe(like)));
+      return tracer.input(leaf, given);
     });
   }
 

@@ -11,6 +11,7 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <fmt/ranges.h>
 
+#include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -68,6 +69,22 @@ c10::OperatorHandle functionalFormOf(const c10::FunctionSchema &schema) {
                     "tensor; write it with other ops");
 }
 
+/// Whether the op lays its result out like an operand, and not row-major.
+bool keepsLayout(const c10::OperatorHandle &op, const Call &call) {
+  // PyTorch's tag is a good guide, but for these.
+  static const std::map<std::string_view, bool> exceptions = {
+      {"_to_copy", true},       {"copy", true},
+      {"fill", true},           {"flip", true},
+      {"floor_divide", true},   {"hardswish", true},
+      {"index_put", true},      {"log_sigmoid", false},
+      {"masked_fill", false},   {"mse_loss", true},
+      {"rsub", true},           {"scaled_dot_product_attention", true},
+      {"select_scatter", true}, {"slice_scatter", true}};
+  const auto found = exceptions.find(call.name());
+  return found == exceptions.end() ? op.hasTag(at::Tag::pointwise)
+                                   : found->second;
+}
+
 /// The strides that PyTorch gives the result, as far as they are predictable.
 /// They decide whether a later `reshape` or `contiguous` copies or aliases.
 Shape stridesOfResult(const c10::OperatorHandle &op, const Call &call,
@@ -77,8 +94,7 @@ Shape stridesOfResult(const c10::OperatorHandle &op, const Call &call,
     return at::empty(result.sizes(), at::kMeta, format.toMemoryFormat())
         .strides()
         .vec();
-  if (op.hasTag(at::Tag::pointwise) || call.name() == "_to_copy" ||
-      call.name() == "scaled_dot_product_attention")
+  if (keepsLayout(op, call))
     for (const Tensor &operand : call.tensors())
       if (operand.sizes() == result.sizes())
         return at::infer_dense_strides(operand.sizes(), operand.strides());
@@ -175,6 +191,10 @@ void Tracer::setSite(Site site) {
   currentSite = std::move(site);
   graph.b.setLoc(moduleLoc(graph.b.getContext(), currentSite.module,
                            currentSite.file, currentSite.line));
+}
+
+void Tracer::warn(const std::string &message) {
+  mlir::emitWarning(graph.function.getLoc()) << message;
 }
 
 void Tracer::report(std::string_view op, const std::exception &error) {

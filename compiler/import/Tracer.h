@@ -58,6 +58,8 @@ public:
   void setSite(Site site);
   [[nodiscard]] const Site &site() const { return currentSite; }
 
+  /// Warns about the model as a whole.
+  void warn(const std::string &message);
   /// Notes that `op` cannot be compiled. After the first such problem, errors
   /// other than Unsupported are taken for its consequences and dropped.
   void report(std::string_view op, const std::exception &error);

@@ -23,6 +23,17 @@ Rule inOpMath(Formula formula) {
   };
 }
 
+/// A float function of `self` whose formula is exact only if it has digits to
+/// spare, as log2 must be at a power of two. LibTorch computes it for f64.
+Rule inDouble(Formula formula) {
+  return [formula](const Call &call, Graph &) -> IValue {
+    const at::ScalarType type = asFloatType(call.self().scalar_type());
+    if (type == at::kDouble)
+      return {};
+    return formula(call.self().to(type).to(at::kDouble), call).to(type);
+  };
+}
+
 /// A function of `self` that needs no wider type.
 Rule exactly(Formula formula) {
   return [formula](const Call &call, Graph &) -> IValue {
@@ -86,10 +97,21 @@ Tensor signsDiffer(const Tensor &rest, const Tensor &divisor) {
   return (rest != 0).logical_and((rest < 0) != (divisor < 0));
 }
 
-Tensor remainder(const Tensor &x, const Call &call) {
-  const Tensor divisor = call.tensor("other");
-  const Tensor rest = x.fmod(divisor);
+IValue remainder(const Call &call, Graph &) {
+  const at::ScalarType type = promotedType({call.self(), call.tensor("other")});
+  const Tensor divisor = call.tensor("other").to(type);
+  const Tensor rest = call.self().to(type).fmod(divisor);
   return at::where(signsDiffer(rest, divisor), rest + divisor, rest);
+}
+
+/// Starts from the nearer end, so that weights of 0 and 1 give the ends
+/// exactly.
+Tensor interpolate(const Tensor &start, const Call &call) {
+  const Tensor end = widened(call.tensor("end"));
+  const Tensor weight = widened(call.tensor("weight"));
+  const Tensor span = end - start;
+  return at::where(weight.abs() < 0.5, start + span * weight,
+                   end + span * (weight - 1));
 }
 
 Tensor floorDivide(const Tensor &x, const Call &call) {
@@ -238,7 +260,7 @@ RuleTable formulaRules() {
       {"clamp_max", exactly(clampToArguments)},
       {"clamp_min", exactly(clampToArguments)},
       {"elu", inOpMath(elu)},
-      {"exp2", inOpMath([](X x, C) { return (x * std::numbers::ln2).exp(); })},
+      {"exp2", inDouble([](X x, C) { return (x * std::numbers::ln2).exp(); })},
       {"floor_divide", promoting(floorDivide)},
       {"gelu", inOpMath(gelu)},
       {"glu", inOpMath([](X x, C call) {
@@ -259,12 +281,10 @@ RuleTable formulaRules() {
       {"leaky_relu", inOpMath([](X x, C call) {
          return at::where(x > 0, x, x * call.real("negative_slope"));
        })},
-      {"lerp", promoting([](X x, C call) {
-         return x + (call.tensor("end") - x) * call.tensor("weight");
-       })},
+      {"lerp", promoting(interpolate)},
       {"log10",
-       inOpMath([](X x, C) { return x.log() * std::numbers::log10e; })},
-      {"log2", inOpMath([](X x, C) { return x.log() * std::numbers::log2e; })},
+       inDouble([](X x, C) { return x.log() * std::numbers::log10e; })},
+      {"log2", inDouble([](X x, C) { return x.log() * std::numbers::log2e; })},
       {"log_sigmoid", inOpMath([](X x, C) {
          return x.clamp_max(0) - x.abs().neg().exp().log1p();
        })},
@@ -291,7 +311,7 @@ RuleTable formulaRules() {
       {"native_layer_norm", layerNorm},
       {"reciprocal", inOpMath([](X x, C) { return x.new_ones({}) / x; })},
       {"relu", exactly([](X x, C) { return x.clamp_min(0); })},
-      {"remainder", promoting(remainder)},
+      {"remainder", remainder},
       {"rms_norm", rmsNorm},
       {"rsub", exactly([](X x, C call) {
          return call.tensor("other").sub(x, call["alpha"].toScalar());

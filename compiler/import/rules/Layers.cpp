@@ -136,7 +136,9 @@ Tensor attendStepByStep(const Call &call) {
 IValue attention(const Call &call, Graph &graph) {
   // With rank 3, the first dimension is the batch, unless it groups heads.
   const int64_t added = call.flag("enable_gqa") ? 0 : 1;
-  const bool hasRank3 = call.tensor("query").dim() == 3;
+  const bool hasRank3 = call.tensor("query").dim() == 3 &&
+                        call.tensor("key").dim() == 3 &&
+                        call.tensor("value").dim() == 3;
   const auto withHeads = [&](const Tensor &x) {
     return hasRank3 && x.dim() == 3 ? x.unsqueeze(added) : x;
   };

@@ -60,6 +60,14 @@ Rule binary(BinaryKind kind) {
   };
 }
 
+/// Unlike the other ops, it rounds a scalar to a 16-bit float first.
+IValue truncatedRemainder(const Call &call, Graph &graph) {
+  const Tensor lhs = call.self();
+  const Tensor rhs = call.tensor("other");
+  const at::ScalarType type = promotedType({lhs, rhs});
+  return applyBinary(graph, BinaryKind::Rem, lhs.to(type), rhs.to(type), type);
+}
+
 IValue divide(const Call &call, Graph &graph) {
   const Tensor lhs = call.self();
   const Tensor rhs = call.tensor("other");
@@ -189,7 +197,7 @@ RuleTable pointwiseRules() {
       {"expm1", floatUnary(UnaryKind::Expm1)},
       {"fill", overwrite("value")},
       {"floor", rounding(UnaryKind::Floor)},
-      {"fmod", binary(BinaryKind::Rem)},
+      {"fmod", truncatedRemainder},
       {"ge", comparison(Predicate::Ge)},
       {"gt", comparison(Predicate::Gt)},
       {"le", comparison(Predicate::Le)},

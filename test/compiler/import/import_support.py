@@ -1,5 +1,7 @@
 """Turns a table of small functions into one model, so that one compile serves all."""
 
+import zipfile
+
 import torch
 
 from hpc.testing import TOLERANCE
@@ -65,6 +67,17 @@ def check_each(artifact, tolerance=None):
         except AssertionError as error:
             faults.append(str(error).splitlines()[0])
     assert not faults, "\n".join(faults)
+
+
+def write_zip(path, records):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in records.items():
+            archive.writestr(name, data)
+
+
+def read_zip(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 def imported(path, *flags):

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 import torch
+from import_support import read_zip, write_zip
 from torch import nn
 
 from support import FORMATS, expect_error, run_tool, save_model, save_tensors
@@ -18,17 +19,6 @@ def refuse(path, *patterns):
 
 def save_linear(folder, format="export"):
     return save_model(nn.Linear(4, 4), {"input": torch.ones(2, 4)}, folder, format)
-
-
-def write_zip(path, records):
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, data in records.items():
-            archive.writestr(name, data)
-
-
-def read_zip(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
 
 
 STATE = {"weight": torch.ones(2)}
@@ -70,6 +60,38 @@ def test_weight_that_outgrows_its_record(tmp_path):
     records["model/data/weights/weight_0"] = bytes(8)
     write_zip(path, records)
     refuse(path, "is damaged")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("tensor", ["parameter", "constant"])
+def test_damaged_values(tmp_path, format, tensor):
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parameter = nn.Parameter(torch.randn(8))
+            self.constant = torch.randn(8)
+
+        def forward(self, x):
+            return x * self.parameter + self.constant
+
+    model = Shifted()
+    saved = save_model(model, {"x": torch.ones(8)}, tmp_path, format)
+    values = getattr(model, tensor).detach().numpy().tobytes()
+    saved.path.write_bytes(saved.path.read_bytes().replace(values, bytes(len(values))))
+    saved.refuse(match="is damaged.*checksum")
+
+
+def test_archive_without_checksums(tmp_path):
+    saved = save_linear(tmp_path)
+    records = read_zip(saved.path)
+    writer = torch._C.PyTorchFileWriter(str(saved.path), False, 64)
+    for name, data in records.items():
+        if "/.data/" not in name and not name.endswith("/byteorder"):
+            writer.write_record(name.partition("/")[2], data, len(data))
+    writer.write_end_of_file()
+    with pytest.raises(zipfile.BadZipFile, match="CRC"):
+        read_zip(saved.path)
+    saved.compile().check()
 
 
 def damage(tree, generator):
@@ -163,6 +185,48 @@ class Loops(nn.Module):
 def test_scripted_state_and_loop_on_data(tmp_path):
     saved = save_model(Loops(), {"x": torch.ones(4)}, tmp_path, "script")
     saved.refuse(match=["changes attribute 'calls'", "branch on data"])
+
+
+class Tally:
+    def __init__(self):
+        self.count = 0
+
+
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.outputs = [torch.zeros(4)]
+        self.cache = {"last": torch.zeros(4)}
+        self.seen = [[0]]
+        self.tally = Tally()
+        self.only_read = [1.0, float("nan")]
+
+    def forward(self, x):
+        self.outputs[0] = x * self.only_read[0]
+        self.cache["last"] = x
+        self.seen[0].append(1)
+        self.tally.count += 1
+        return self.outputs[0] + self.cache["last"]
+
+
+def test_scripted_writes_into_attributes(tmp_path):
+    saved = save_model(Remembers(), {"x": torch.ones(4)}, tmp_path, "script")
+    names = ("outputs", "cache", "seen", "tally")
+    message = saved.refuse(match=[f"changes attribute '{name}'" for name in names])
+    assert "only_read" not in message
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_write_beside_a_view_of_another_type(tmp_path, side):
+    class Bits(nn.Module):
+        def forward(self, x):
+            y = x + 1
+            both = y, y.view(torch.int32)
+            both[side][0].zero_()
+            return both
+
+    saved = save_model(Bits(), {"x": torch.ones(4)}, tmp_path)
+    saved.refuse(match=r"share through aten::view\.dtype.*clone")
 
 
 def test_trace_names_the_line_of_the_model(tmp_path):

@@ -7,6 +7,8 @@ import torch
 from import_support import check_each, save_cases
 from torch.nn import functional as F
 
+from support import save_model
+
 aten = torch.ops.aten
 
 
@@ -214,10 +216,34 @@ def test_rotation_by_complex_numbers(tmp_path, format):
     check_each(save_cases({"rotate": rotate}, tmp_path, format).compile())
 
 
-def test_bf16_ops_round_once(tmp_path):
-    """Rounding the scalar, or each step, would change some last bits."""
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_exact_results_stay_exact(tmp_path, dtype):
+    class Exact(torch.nn.Module):
+        def forward(self, n, twos, tens):
+            one = torch.ones_like(tens)
+            ends = (tens * 1e8).lerp(one, 1.0), one.lerp(tens * 1e8, tens * 0)
+            return n.exp2(), twos.log2(), tens.log10(), *ends
+
+    n = torch.arange(-30, 31, dtype=dtype)
+    tens = torch.tensor([10**k for k in range(11)], dtype=dtype)
+    saved = save_model(Exact(), {"n": n, "twos": 2**n, "tens": tens}, tmp_path)
+    torch.testing.assert_close(saved.compile().run(), saved.expected, rtol=0, atol=0)
+
+
+def test_attention_broadcasts_over_ranks(tmp_path):
+    attend = F.scaled_dot_product_attention
     cases = {
-        "scalar": lambda x, y, i, m: [x * 0.1, x / 0.3],
+        "query": lambda x, y, i, m: attend(x[:1], y[None, :1], y[None, :1]),
+        "heads": lambda x, y, i, m: attend(x, y[:, None], y[:, None]),
+        "value": lambda x, y, i, m: attend(x, y, y[:, None]),
+    }
+    check_each(save_cases(cases, tmp_path, "export").compile())
+
+
+def test_bf16_ops_round_once(tmp_path):
+    """Only a remainder rounds its scalar, and no op rounds each step."""
+    cases = {
+        "scalar": lambda x, y, i, m: [x * 0.1, x / 0.3, x % 0.3, x.fmod(0.3)],
         "composite": lambda x, y, i, m: [F.silu(x), x.mean(-1), F.layer_norm(x, [6])],
     }
     saved = save_cases(cases, tmp_path, "export", torch.bfloat16)

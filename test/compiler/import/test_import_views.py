@@ -90,6 +90,30 @@ def result_keeps_strides(x, y, i, m):
     return base
 
 
+def write_after(op):
+    """The write reaches the result only if `op` makes that row-major."""
+
+    def case(x, y, i, m):
+        result = op(x.mT)
+        result.reshape(-1)[0] = 99
+        return result
+
+    return case
+
+
+LAYOUTS = {
+    "masked_fill": lambda x: x.masked_fill(x > 0, 1),
+    "flip": lambda x: x.flip(0),
+    "roll": lambda x: x.roll(1, 0),
+    "floor_divide": lambda x: x // 2,
+    "hardswish": torch.nn.functional.hardswish,
+    "log_sigmoid": torch.nn.functional.logsigmoid,
+    "rsub": lambda x: 1 - x,
+    "slice_scatter": lambda x: x.slice_scatter(x[:1], 0, 1, 2),
+    "select_scatter": lambda x: x.select_scatter(x[0], 0, 1),
+}
+
+
 def keeps_type(x, y, i, m):
     narrow = x.bfloat16()
     narrow += y
@@ -100,6 +124,7 @@ def keeps_type(x, y, i, m):
 
 CASES = {
     **{name: write_through(view) for name, view in (VIEWS | MAYBE_COPIES).items()},
+    **{f"layout_of_{name}": write_after(op) for name, op in LAYOUTS.items()},
     "assignments": assignments,
     "indexed_assignments": indexed_assignments,
     "constant_becomes_traced": constant_becomes_traced,
