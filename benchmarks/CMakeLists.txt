@@ -1,4 +1,2 @@
 add_subdirectory(peak)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/collectives/CMakeLists.txt)
-  add_subdirectory(collectives)
-endif()
+add_subdirectory(collectives)

@@ -4,6 +4,8 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
+#include <cmath>
+#include <limits>
 #include <numbers>
 
 namespace hpc {
@@ -73,6 +75,20 @@ Value sine(ElementEmitter &emitter, Value angle) {
   Value sign = b.create<math::CopySignOp>(emitter.filled(x.getType(), 1), x);
   return b.create<arith::MulFOp>(
       sign, b.create<math::SinOp>(b.create<math::AbsFOp>(x)));
+}
+
+/// The polynomial takes no denormals, so those are scaled up first.
+Value logarithm(ElementEmitter &emitter, Value x) {
+  mlir::ImplicitLocOpBuilder &b = emitter.getBuilder();
+  constexpr double scale = 0x1p24;
+  auto number = [&](double n) { return emitter.filled(x.getType(), n); };
+  Value isTiny = b.create<arith::CmpFOp>(
+      arith::CmpFPredicate::OLT, x, number(std::numeric_limits<float>::min()));
+  Value scaled = b.create<arith::SelectOp>(
+      isTiny, b.create<arith::MulFOp>(x, number(scale)), x);
+  Value log = b.create<math::LogOp>(scaled);
+  return b.create<arith::SelectOp>(
+      isTiny, b.create<arith::SubFOp>(log, number(std::log(scale))), log);
 }
 
 /// `base` to a small whole power, by squaring.
@@ -216,7 +232,7 @@ Value UnaryOp::emitElements(ElementEmitter &emitter, ArrayRef<Index> indices) {
   case UnaryKind::Expm1:
     return b.create<math::ExpM1Op>(x);
   case UnaryKind::Log:
-    return b.create<math::LogOp>(x);
+    return logarithm(emitter, x);
   case UnaryKind::Log1p:
     return b.create<math::Log1pOp>(x);
   case UnaryKind::Sin:

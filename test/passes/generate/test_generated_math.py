@@ -5,7 +5,19 @@ import torch
 
 from support.programs import Program
 
-SPECIAL = [0.0, -0.0, 0.5, 1.5, -2.5, 1.0, -1.0, torch.inf, -torch.inf, torch.nan]
+SPECIAL = [
+    0.0,
+    -0.0,
+    0.5,
+    1.5,
+    -2.5,
+    1.0,
+    -1.0,
+    1e-40,
+    torch.inf,
+    -torch.inf,
+    torch.nan,
+]
 UNARY = [
     *["neg", "abs", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "exp"],
     *["expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid"],
