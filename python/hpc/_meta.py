@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import cast
 
 import torch
 from torch import nn
@@ -25,8 +26,7 @@ def meta_parameters() -> Iterator[None]:
         if value.is_meta:  # It is being tied, and must stay the same object.
             return value
         meta = nn.Parameter(value.detach().to("meta"), value.requires_grad)
-        meta = converted.setdefault(value, meta)
-        return meta
+        return cast("nn.Parameter", converted.setdefault(value, meta))
 
     with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
         yield
