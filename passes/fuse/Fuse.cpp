@@ -3,7 +3,6 @@
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace hpc {
 #define GEN_PASS_DEF_FUSE

@@ -11,7 +11,10 @@ target_compile_options(hpc-runtime-test PRIVATE -O0)
 gtest_discover_tests(hpc-runtime-test DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 120)
 
+add_library(hpc_malloc_hooks OBJECT MallocHooks.cpp)
+
 # Preloaded into hpc-run by test_run_memory.py.
 add_library(hpc_count_allocations MODULE CountAllocations.cpp)
+target_link_libraries(hpc_count_allocations PRIVATE hpc_malloc_hooks)
 
 add_subdirectory(kernels)

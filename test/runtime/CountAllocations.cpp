@@ -1,7 +1,8 @@
 // Preloaded, this counts the calls to malloc and its kin in a process and in
 // all that it forks, and prints the total when the first of them exits.
+#include "test/runtime/MallocHooks.h"
+
 #include <atomic>
-#include <cerrno>
 #include <cstddef>
 #include <cstdio>
 #include <sys/mman.h>
@@ -16,11 +17,10 @@ public:
                  MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {}
   ~SharedCount() { std::fprintf(stderr, "allocations: %zu\n", total->load()); }
 
-  void *add(void *allocation) const {
+  void add() const {
     // Other libraries allocate before the constructor has run.
     if (total)
       ++*total;
-    return allocation;
   }
 
 private:
@@ -29,32 +29,4 @@ private:
 
 } // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-extern "C" {
-
-void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
-void *__libc_realloc(void *old, size_t size);
-void *__libc_memalign(size_t alignment, size_t size);
-
-void *malloc(size_t size) noexcept {
-  return sharedCount.add(__libc_malloc(size));
-}
-void *calloc(size_t count, size_t size) noexcept {
-  return sharedCount.add(__libc_calloc(count, size));
-}
-void *realloc(void *old, size_t size) noexcept {
-  return sharedCount.add(__libc_realloc(old, size));
-}
-void *memalign(size_t alignment, size_t size) noexcept {
-  return sharedCount.add(__libc_memalign(alignment, size));
-}
-void *aligned_alloc(size_t alignment, size_t size) noexcept {
-  return memalign(alignment, size);
-}
-int posix_memalign(void **out, size_t alignment, size_t size) noexcept {
-  *out = memalign(alignment, size);
-  return *out ? 0 : ENOMEM;
-}
-}
-// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+void hpc::test::onAllocation() { sharedCount.add(); }

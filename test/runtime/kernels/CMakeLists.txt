@@ -13,8 +13,8 @@ add_executable(
   MatmulTest.cpp
   PanelsTest.cpp
   ThreadTeamTest.cpp)
-target_link_libraries(kernels-test PRIVATE hpc_operator_new DNNL::dnnl
-                                           GTest::gtest_main)
+target_link_libraries(kernels-test PRIVATE hpc_malloc_hooks hpc_operator_new
+                                           DNNL::dnnl GTest::gtest_main)
 target_compile_definitions(
   kernels-test PRIVATE SAMPLE_KERNELS="$<TARGET_FILE:sample-kernels>")
 add_dependencies(kernels-test sample-kernels)
