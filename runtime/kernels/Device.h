@@ -50,6 +50,26 @@ struct MatrixSource {
   BlockReader read;
 };
 
+/// The optimizer's settings for the coming step, as torch.optim names them.
+struct OptimizerStep {
+  double learningRate = 0;
+  double weightDecay = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  /// The largest norm of the gradients, as in clip_grad_norm_; zero for none.
+  double clip = 0;
+  /// The updates made so far, this one included.
+  int64_t count = 1;
+};
+
+/// The operands of an Update call, and the optimizer's state for its weight.
+struct UpdateOperands {
+  TensorView gradient, norm, loss, weight;
+  /// AdamW's two moments, each like the weight; none for SGD.
+  std::vector<TensorView> moments;
+};
+
 /// Operands follow the contracts in Artifact.fbs. Kernels and packed weights
 /// must not outlive their device, and kernels run one at a time.
 class Device {
@@ -78,6 +98,34 @@ public:
   virtual std::unique_ptr<Kernel>
   prepareAttention(std::span<const TensorView> inputs, const TensorView &out,
                    float scale, bool causal) = 0;
+
+  /// Like prepareMatmul, but adds the product to `out`.
+  virtual std::unique_ptr<Kernel> prepareMatmulAdd(const TensorView &lhs,
+                                                   const TensorView &rhs,
+                                                   const TensorView &out) = 0;
+  /// Like prepareAttention, and keeps the softmax's statistics.
+  virtual std::unique_ptr<Kernel>
+  prepareAttentionForward(std::span<const TensorView> inputs,
+                          const TensorView &out, const TensorView &statistics,
+                          float scale, bool causal) = 0;
+  virtual std::unique_ptr<Kernel>
+  prepareAttentionBackward(std::span<const TensorView> inputs,
+                           std::span<const TensorView> gradients, float scale,
+                           bool causal) = 0;
+  virtual std::unique_ptr<Kernel> prepareScatterAdd(const TensorView &ids,
+                                                    const TensorView &rows,
+                                                    const TensorView &out,
+                                                    bool accumulate) = 0;
+  virtual std::unique_ptr<Kernel>
+  prepareCollect(const TensorView &input, const TensorView &out, int dim) = 0;
+  /// The kernel reads `step` each time it runs.
+  virtual std::unique_ptr<Kernel> prepareUpdate(fb::Optimizer optimizer,
+                                                const UpdateOperands &operands,
+                                                const OptimizerStep &step) = 0;
+
+  /// For the kernels that run from now on; 0 at first. Generated kernels get it
+  /// after their coordinates.
+  virtual void setMicrobatch(int64_t index) = 0;
 
   /// Fills the kernels' own scratch memory with NaN, to expose stale reads.
   virtual void poisonScratch() = 0;
