@@ -26,11 +26,21 @@ public:
        const std::function<void(std::span<const std::byte>)> &sink) const = 0;
 };
 
+/// A tensor of the model's state_dict().
+struct StateTensor {
+  /// As its hpc.weight has them, if it has one.
+  std::vector<std::string> names;
+  bool isBuffer = false;
+  mlir::RankedTensorType type;
+};
+
 struct ImportedModel {
   /// One function for each example: @forward, @forward_1, ...
   mlir::OwningOpRef<mlir::ModuleOp> module;
   /// Null for a model given as MLIR.
   std::unique_ptr<WeightStore> weights;
+  /// Used or not, in order. `weights` knows each by its first name.
+  std::vector<StateTensor> state;
 };
 
 /// Reads a torch.export archive, a TorchScript file or MLIR, told apart by
