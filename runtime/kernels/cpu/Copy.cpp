@@ -38,6 +38,15 @@ void copyMatrix(const Matrix &from, const Matrix &to) {
     (toF32 ? copyAs<Bf16, float> : copyAs<Bf16, Bf16>)(from, to);
 }
 
+void roundToBf16(float *values, int64_t count) {
+  constexpr hn::Rebind<Bf16, Floats> narrow;
+  for (int64_t i = 0; i < count; i += lanes) {
+    FloatVec exact = hn::LoadN(floats, values + i, count - i);
+    hn::StoreN(hn::PromoteTo(floats, hn::DemoteTo(narrow, exact)), floats,
+               values + i, count - i);
+  }
+}
+
 void interleaveRowPairs(const Matrix &matrix) {
   constexpr hn::ScalableTag<uint16_t> tag;
   constexpr int64_t step = hn::MaxLanes(tag), count = pairedWidth / step;
@@ -63,6 +72,11 @@ namespace hpc::cpu {
 void copyMatrix(const Matrix &from, const Matrix &to) {
   static const auto instance = HPC_SIMD_SELECT(copyMatrix);
   instance(from, to);
+}
+
+void roundToBf16(float *values, int64_t count) {
+  static const auto instance = HPC_SIMD_SELECT(roundToBf16);
+  instance(values, count);
 }
 
 void interleaveRowPairs(const Matrix &matrix) {

@@ -8,6 +8,9 @@ namespace hpc::cpu {
 /// `to` has a unit column stride; `from` is fast with either stride at one.
 void copyMatrix(const Matrix &from, const Matrix &to);
 
+/// Rounds each value to the nearest bf16, in place.
+void roundToBf16(float *values, int64_t count);
+
 /// Interleaves rows 2i and 2i + 1 of a dense bf16 matrix, in place. The rows
 /// are even in number, and `pairedWidth` long.
 void interleaveRowPairs(const Matrix &matrix);

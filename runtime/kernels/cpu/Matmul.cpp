@@ -41,6 +41,7 @@ struct Operands {
   Matrix lhs, rhs, out;
   /// If set, `rhs` holds only the shape.
   const PackedMatrix *packed = nullptr;
+  bool accumulate = false;
   /// Innermost first.
   std::vector<BatchDimension> batch;
 };
@@ -73,7 +74,7 @@ public:
   Matmul(Context &context, Operands flat)
       : context(context), operands(std::move(flat)), m(operands.out.rows),
         n(operands.out.columns), k(operands.lhs.columns), depth(sliceDepth(k)),
-        format(context.gemms.formatFor(operands.out.dtype)),
+        format(context.gemms.formatFor(operands.lhs.dtype)),
         staged(context.team.size()) {
     for (const BatchDimension &dimension : operands.batch)
       batches *= dimension.size;
@@ -84,7 +85,8 @@ public:
     bool widens = format.dtype != lhs.dtype;
     stagesLhs = widens || lhs.columnStride != 1 || lhs.rowStride < k;
     stagesRhs = widens || !operands.packed;
-    stagesOut = widens || (lhs.dtype != fb::DType::F32 && k > depth);
+    stagesOut = operands.out.dtype != fb::DType::F32 &&
+                (widens || k > depth || operands.accumulate);
     tiling = chooseTiling(
         {batches, m, n, k, format, stagesLhs, stagesRhs, stagesOut},
         context.team.size());
@@ -112,8 +114,9 @@ public:
 
   void run() override {
     if (batches * m * n * k == 0) {
-      std::fill_n(operands.out.data,
-                  batches * m * n * sizeOf(operands.out.dtype), std::byte{0});
+      if (!operands.accumulate)
+        std::fill_n(operands.out.data,
+                    batches * m * n * sizeOf(operands.out.dtype), std::byte{0});
       return;
     }
     std::ranges::fill(staged, Staged{});
@@ -146,7 +149,7 @@ private:
     shape.outStride = stagesOut ? shape.n : n;
     shape.rhs = format;
     shape.outType = stagesOut ? fb::DType::F32 : operands.out.dtype;
-    shape.accumulate = slice != 0;
+    shape.accumulate = operands.accumulate || slice != 0;
     return shape;
   }
 
@@ -164,6 +167,8 @@ private:
 
     std::byte *scratch = context.scratch.of(thread);
     std::byte *sums = stagesOut ? scratch + outOffset : out.data;
+    if (stagesOut && operands.accumulate)
+      copyMatrix(out, Matrix::dense(sums, fb::DType::F32, rows, columns));
     int64_t slice = 0;
     for (const Gemm *gemm :
          gemms[rows != tiling.rows][columns != tiling.columns]) {
@@ -198,6 +203,10 @@ private:
     std::byte *copy = context.scratch.of(thread) + rhsOffset;
     if (!operands.packed) {
       packPanels(rhs.block(row, rows, column, columns), format, copy);
+      if (format.dtype == fb::DType::F32 && rhs.dtype == fb::DType::F32 &&
+          operands.lhs.dtype == fb::DType::BF16)
+        roundToBf16(reinterpret_cast<float *>(copy),
+                    format.bytes(rows, columns) / sizeof(float));
       return copy;
     }
     std::byte *panels = operands.packed->panelsAt(row, column);
@@ -225,8 +234,9 @@ void checkOperands(const TensorView &lhs, const TensorView &rhs,
                    const TensorView &out) {
   size_t rank = out.shape.size();
   bool valid = rank >= 2 && lhs.shape.size() == rank &&
-               rhs.shape.size() == rank && lhs.dtype == out.dtype &&
-               rhs.dtype == out.dtype &&
+               rhs.shape.size() == rank &&
+               (out.dtype == lhs.dtype || out.dtype == fb::DType::F32) &&
+               (rhs.dtype == lhs.dtype || rhs.dtype == fb::DType::F32) &&
                lhs.shape[rank - 2] == out.shape[rank - 2] &&
                lhs.shape[rank - 1] == rhs.shape[rank - 2] &&
                rhs.shape[rank - 1] == out.shape[rank - 1];
@@ -259,6 +269,16 @@ std::unique_ptr<Kernel> prepareMatmul(Context &context, const TensorView &lhs,
   checkOperands(lhs, shape, out);
   Operands operands = flatten(lhs, shape, out);
   operands.packed = &rhs;
+  return std::make_unique<Matmul>(context, std::move(operands));
+}
+
+std::unique_ptr<Kernel> prepareMatmulAdd(Context &context,
+                                         const TensorView &lhs,
+                                         const TensorView &rhs,
+                                         const TensorView &out) {
+  checkOperands(lhs, rhs, out);
+  Operands operands = flatten(lhs, rhs, out);
+  operands.accumulate = true;
   return std::make_unique<Matmul>(context, std::move(operands));
 }
 

@@ -12,5 +12,10 @@ std::unique_ptr<Kernel> prepareMatmul(Context &context, const TensorView &lhs,
 std::unique_ptr<Kernel> prepareMatmul(Context &context, const TensorView &lhs,
                                       const PackedMatrix &rhs,
                                       const TensorView &out);
+/// Adds the product to `out`.
+std::unique_ptr<Kernel> prepareMatmulAdd(Context &context,
+                                         const TensorView &lhs,
+                                         const TensorView &rhs,
+                                         const TensorView &out);
 
 } // namespace hpc::cpu
