@@ -15,13 +15,28 @@ from support.tools import (
     run_tool,
     tool_environment,
 )
+from support.training import Trainable, save_trainable
+from support.training_oracle import (
+    ADAMW,
+    SGD,
+    Recipe,
+    Run,
+    assert_same_run,
+    train_eagerly,
+)
 
 __all__ = [
+    "ADAMW",
     "BIN",
     "FORMATS",
+    "SGD",
     "Artifact",
+    "Recipe",
+    "Run",
     "SavedModel",
+    "Trainable",
     "assert_matches",
+    "assert_same_run",
     "eager_outputs",
     "expect_error",
     "hpc_opt",
@@ -30,5 +45,7 @@ __all__ = [
     "run_tool",
     "save_model",
     "save_tensors",
+    "save_trainable",
     "tool_environment",
+    "train_eagerly",
 ]
