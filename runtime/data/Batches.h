@@ -38,8 +38,8 @@ public:
   ~Batches();
 
   /// Throws an Error if steps [firstStep, endStep) would read a token outside
-  /// the vocabulary. Returns false if that was too much to read in a few
-  /// seconds, and only a part was checked; `fill` checks the rest.
+  /// the vocabulary, or if small data has one anywhere. Returns false if a few
+  /// seconds were enough for only a part; `fill` checks the rest.
   [[nodiscard]] bool checkSteps(int64_t firstStep, int64_t endStep) const;
 
   /// Writes rows [firstRow, firstRow + rowCount) of a step's batch, densely, as

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "runtime/data/Layout.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace hpc::data {
+
+/// A token file mapped into memory. It holds no descriptor, so a folder may
+/// have more files than a process may open.
+class TokenFile {
+public:
+  explicit TokenFile(const std::string &path);
+
+  [[nodiscard]] const std::string &path() const { return name; }
+  [[nodiscard]] const Layout &layout() const { return matrix; }
+
+  /// Copies the tokens from `column` on in `row`, whatever their values.
+  template <typename T>
+  void read(uint64_t row, uint64_t column, std::span<T> tokens) const;
+
+  /// Throws an Error, with the place, for the first of `count` tokens from
+  /// `column` on in `row` that is outside [0, bound).
+  void check(uint64_t row, uint64_t column, uint64_t count,
+             uint64_t bound) const;
+
+  /// Gives up the pages read so far, which otherwise count as resident.
+  void releasePages() const;
+
+private:
+  struct Unmap {
+    size_t size;
+    void operator()(std::byte *address) const;
+  };
+
+  /// Calls `visitor` with a function from i to the token at `column + i`.
+  template <typename Visitor>
+  void visitRow(uint64_t row, uint64_t column, Visitor visitor) const;
+  [[nodiscard]] uint64_t offsetOf(uint64_t row, uint64_t column) const;
+
+  std::string name;
+  Layout matrix;
+  std::unique_ptr<std::byte, Unmap> bytes{nullptr, Unmap{0}};
+};
+
+} // namespace hpc::data
