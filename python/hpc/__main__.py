@@ -10,6 +10,8 @@ import torch
 import hpc
 from hpc._export import require_writable
 from hpc._huggingface import LoadError, load_config, load_model
+from hpc._text import TextError, read_documents
+from hpc._tokenize import load_tokenizer, write_tokens
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
@@ -20,16 +22,39 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is no known encoding") from None
+    return name
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m hpc", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
-    summary = "export a Hugging Face causal language model for hpc-opt"
-    export = commands.add_parser(
-        "export", help=summary, description=summary, allow_abbrev=False
+
+    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        command.add_argument(
+            "model",
+            metavar="NAME_OR_FOLDER",
+            help="a name on the hub, or a local folder",
+        )
+        return command
+
+    add_export_arguments(
+        add_command("export", "export a Hugging Face causal language model for hpc-opt")
     )
-    export.add_argument(
-        "model", metavar="NAME_OR_FOLDER", help="a name on the hub, or a local folder"
+    add_tokenize_arguments(
+        add_command("tokenize", "turn text into a token file for hpc-run --data")
     )
+    return parser
+
+
+def add_export_arguments(export: argparse.ArgumentParser) -> None:
     export.add_argument("--batch", type=positive, required=True, help="rows of tokens")
     export.add_argument("--seq", type=positive, required=True, help="tokens in a row")
     export.add_argument(
@@ -44,7 +69,27 @@ def make_parser() -> argparse.ArgumentParser:
         "--dtype", choices=DTYPES, default="f32", help="of the weights (default: f32)"
     )
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.pt2")
-    return parser
+    export.set_defaults(run=run_export)
+
+
+def add_tokenize_arguments(tokenize: argparse.ArgumentParser) -> None:
+    tokenize.add_argument(
+        "texts",
+        type=Path,
+        nargs="+",
+        metavar="TEXT",
+        help="a text file is one document; a .jsonl file has one on each line",
+    )
+    tokenize.add_argument(
+        "--field", help="the key of the text in a .jsonl file (default: text)"
+    )
+    tokenize.add_argument(
+        "--encoding", type=encoding, default="utf-8", help="(default: utf-8)"
+    )
+    tokenize.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FILE.bin"
+    )
+    tokenize.set_defaults(run=run_tokenize)
 
 
 def run_export(arguments: argparse.Namespace) -> None:
@@ -64,18 +109,32 @@ def run_export(arguments: argparse.Namespace) -> None:
     hpc.export(model, inputs, arguments.output)
 
 
+def run_tokenize(arguments: argparse.Namespace) -> None:
+    output = arguments.output
+    require_writable(output)
+    for path in arguments.texts:
+        if not path.exists() or path.is_dir():
+            raise TextError(f"{path} is not a file")
+        if output.exists() and output.samefile(path):
+            raise TextError(f"the output would replace {path}; choose another name")
+    documents = read_documents(arguments.texts, arguments.encoding, arguments.field)
+    count = write_tokens(load_tokenizer(arguments.model), documents, output)
+    print(f"Wrote {count} tokens to {output}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     try:
-        run_export(arguments)
-    except (LoadError, OSError) as error:
+        arguments.run(arguments)
+    except (LoadError, TextError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except (
-        RuntimeError
-    ) as error:  # What torch.export raises for a model it cannot trace.
-        print(f"error: cannot export {arguments.model}: {error}", file=sys.stderr)
+    except RuntimeError as error:  # From torch.export, for a model it cannot trace.
+        action = f"{arguments.command} {arguments.model}"
+        print(f"error: cannot {action}: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return 0
 
 
