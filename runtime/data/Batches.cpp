@@ -156,6 +156,18 @@ std::string Batches::describe() const {
                      countOf(state->stepsPerEpoch(), "step"));
 }
 
+std::vector<std::string> Batches::filePaths() const {
+  std::vector<std::string> paths;
+  if (!state->corpus)
+    return paths;
+  for (const data::TokenFile &file : state->corpus->files()) {
+    paths.push_back(file.path());
+    if (!file.layout().indexPath.empty())
+      paths.push_back(file.layout().indexPath);
+  }
+  return paths;
+}
+
 std::string Batches::fingerprint() const {
   const BatchOptions &options = state->options;
   std::string facts =

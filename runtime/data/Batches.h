@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace hpc {
 
@@ -54,6 +55,9 @@ public:
   /// 16 hex digits that identify the batches: the tokens (of large files, a
   /// sample), the seed, the shape and the shift, but not the files' names.
   [[nodiscard]] std::string fingerprint() const;
+
+  /// Every file that the data consists of, with Megatron's indexes.
+  [[nodiscard]] std::vector<std::string> filePaths() const;
 
 private:
   struct State;

@@ -26,6 +26,8 @@ struct Layout {
   uint64_t rows = 1;
   uint64_t columns = 0;
   bool isColumnMajor = false;
+  /// The file that holds the header, if it is another.
+  std::string indexPath;
 
   [[nodiscard]] uint64_t tokenCount() const { return rows * columns; }
 };

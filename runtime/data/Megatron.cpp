@@ -81,7 +81,8 @@ std::optional<Layout> readMegatronLayout(const File &file) {
   TokenType type = readIndexType(index);
   return Layout{.format = "Megatron",
                 .type = type,
-                .columns = readIndexedTokenCount(index, type)};
+                .columns = readIndexedTokenCount(index, type),
+                .indexPath = path};
 }
 
 } // namespace hpc::data

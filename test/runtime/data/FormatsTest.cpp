@@ -51,6 +51,8 @@ TEST_F(Formats, ReadsMegatronByEitherFileOrThePrefix) {
     for (const char *name : {"web.v2", "web.v2.bin", "web.v2.idx", ""})
       expectRead(path(name), "Megatron");
   }
+  EXPECT_THAT(open(folder).filePaths(),
+              testing::ElementsAre(path("web.v2.bin"), path("web.v2.idx")));
 }
 
 TEST_F(Formats, ReadsNpyOfEveryIntegerTypeAndVersion) {
