@@ -7,7 +7,11 @@ add_library(
   hpc_kernels STATIC
   cpu/AllocationCache.cpp
   cpu/Attention.cpp
+  cpu/AttentionBackward.cpp
+  cpu/AttentionBackwardBlock.cpp
   cpu/AttentionBlock.cpp
+  cpu/AttentionProblem.cpp
+  cpu/Collect.cpp
   cpu/Copy.cpp
   cpu/CpuDevice.cpp
   cpu/Gemm.cpp
@@ -18,7 +22,10 @@ add_library(
   cpu/PackedMatrix.cpp
   cpu/Pages.cpp
   cpu/Panels.cpp
-  cpu/ThreadTeam.cpp)
+  cpu/ScatterAdd.cpp
+  cpu/ThreadTeam.cpp
+  cpu/Update.cpp
+  cpu/UpdateRange.cpp)
 target_link_libraries(
   hpc_kernels
   PUBLIC hpc_artifact

@@ -3,7 +3,7 @@
 #include "runtime/kernels/cpu/Attention.h"
 
 #include "runtime/kernels/cpu/AttentionBlock.h"
-#include "runtime/support/Error.h"
+#include "runtime/kernels/cpu/Operands.h"
 
 #include <algorithm>
 
@@ -21,7 +21,7 @@ public:
   Attention(Context &context, AttentionProblem operands)
       : context(context), problem(std::move(operands)),
         heads(problem.k.shape[0] * problem.k.shape[2]) {
-    if (elementCount(problem.out.shape) == 0)
+    if (heads * problem.rows() == 0)
       return;
     int64_t rowBytes =
         (problem.q.shape[3] + problem.v.shape[3]) * sizeof(float);
@@ -56,47 +56,24 @@ private:
   int64_t blocks = 0;
 };
 
-bool operandsFit(std::span<const TensorView> inputs, const TensorView &out) {
-  using Shape = std::vector<int64_t>;
-  using fb::DType;
-  if (inputs.size() < 3 || inputs.size() > 4 ||
-      (out.dtype != DType::F32 && out.dtype != DType::BF16))
-    return false;
-  for (const TensorView &input : inputs.first(3))
-    if (input.shape.size() != 4 || input.dtype != out.dtype ||
-        (input.shape[3] > 1 && input.strides[3] != 1))
-      return false;
-  const Shape &q = inputs[0].shape, &k = inputs[1].shape, &v = inputs[2].shape;
-  if (k[0] != q[0] || k[2] == 0 || q[2] % k[2] != 0 || k[3] != q[3] ||
-      v != Shape{k[0], k[1], k[2], v[3]} ||
-      out.shape != Shape{q[0], q[1], q[2], v[3]})
-    return false;
-  if (inputs.size() == 3)
-    return true;
-  const TensorView &mask = inputs[3];
-  return mask.shape == Shape{q[0], q[2], q[1], k[1]} &&
-         (mask.dtype == DType::Bool || mask.dtype == DType::F32 ||
-          mask.dtype == DType::BF16);
-}
-
 } // namespace
 
 std::unique_ptr<Kernel> prepareAttention(Context &context,
                                          std::span<const TensorView> inputs,
-                                         const TensorView &out, float scale,
-                                         bool causal) {
-  if (!operandsFit(inputs, out)) {
-    std::vector<std::string> types;
-    for (const TensorView &input : inputs)
-      types.push_back(describeType(input.dtype, input.shape));
-    throw Error("attention over {} cannot give {}", fmt::join(types, ", "),
-                describeType(out.dtype, out.shape));
+                                         const TensorView &out,
+                                         const TensorView *statistics,
+                                         float scale, bool causal) {
+  if (inputs.size() == 3 || inputs.size() == 4) {
+    AttentionProblem problem{inputs[0], inputs[1], inputs[2], out,
+                             {},        {},        scale,     causal};
+    if (statistics)
+      problem.statistics = *statistics;
+    if (inputs.size() == 4)
+      problem.mask = inputs[3];
+    if (problem.isValid())
+      return std::make_unique<Attention>(context, std::move(problem));
   }
-  AttentionProblem problem{inputs[0], inputs[1], inputs[2], out,
-                           {},        scale,     causal};
-  if (inputs.size() == 4)
-    problem.mask = inputs[3];
-  return std::make_unique<Attention>(context, std::move(problem));
+  refuseOperands("attention", inputs, {&out, 1});
 }
 
 } // namespace hpc::cpu

@@ -5,9 +5,16 @@
 
 namespace hpc::cpu {
 
+/// `statistics` may be null.
 std::unique_ptr<Kernel> prepareAttention(Context &context,
                                          std::span<const TensorView> inputs,
-                                         const TensorView &out, float scale,
-                                         bool causal);
+                                         const TensorView &out,
+                                         const TensorView *statistics,
+                                         float scale, bool causal);
+
+std::unique_ptr<Kernel>
+prepareAttentionBackward(Context &context, std::span<const TensorView> inputs,
+                         std::span<const TensorView> gradients, float scale,
+                         bool causal);
 
 } // namespace hpc::cpu

@@ -28,13 +28,6 @@ namespace {
 /// 64, a tile of keys or values fits the L1 cache along with its scores.
 constexpr int64_t tileKeys = 96;
 
-/// Masks write finfo.min for "never". Such keys weigh exactly nothing and can
-/// be skipped, unless a query has no other: then PyTorch weighs them equally.
-/// A block is done again without skipping them if a query's best score is too
-/// near the cutoff to tell.
-constexpr float maskCutoff = -1e30F;
-constexpr float safeScore = maskCutoff / 2;
-
 /// Offsets into scratch memory.
 struct Buffers {
   Buffers(const AttentionProblem &problem, int64_t rows) {
@@ -54,13 +47,14 @@ struct Buffers {
     untransposed = add(panelWidth * std::max(keySize, valueSize));
     queryRows = layout.add(rows * sizeof(std::byte *));
     outRows = layout.add(rows * sizeof(std::byte *));
+    statisticsRows = layout.add(rows * sizeof(std::byte *));
     maskRows = layout.add(rows * sizeof(std::byte *));
     maskTile = layout.add(sizeof(MaskTile<tileKeys>));
   }
 
   ScratchLayout layout;
   size_t queries, sums, maxima, totals, positions, keys, values, scores,
-      untransposed, queryRows, outRows, maskRows, maskTile;
+      untransposed, queryRows, outRows, statisticsRows, maskRows, maskTile;
 };
 
 template <typename T>
@@ -76,6 +70,7 @@ public:
   void run() {
     locateRows();
     accumulate(maskCutoff);
+    // Once more without skipping, if a query may have only finfo.min.
     const float *maxima = at(buffers.maxima);
     if (problem.mask && problem.mask->dtype != fb::DType::Bool &&
         *std::min_element(maxima, maxima + block.rows) < safeScore)
@@ -91,8 +86,7 @@ private:
   /// The start of one head's vector in a [B, S, H, D] tensor.
   [[nodiscard]] T *vectorOf(const TensorView &tensor, int64_t position,
                             int64_t head) const {
-    return static_cast<T *>(tensor.data) + block.batch * tensor.strides[0] +
-           position * tensor.strides[1] + head * tensor.strides[2];
+    return vectorAt<T>(tensor, {block.batch, position, head});
   }
 
   /// Lanes past the end of the block repeat its last row.
@@ -103,12 +97,12 @@ private:
       at<int32_t>(buffers.positions)[row] = position;
       at<T *>(buffers.queryRows)[row] = vectorOf(problem.q, position, head);
       at<T *>(buffers.outRows)[row] = vectorOf(problem.out, position, head);
-      if (const auto &mask = problem.mask)
+      if (problem.statistics)
+        at<float *>(buffers.statisticsRows)[row] =
+            vectorAt<float>(*problem.statistics, {block.batch, position, head});
+      if (problem.mask)
         at<const std::byte *>(buffers.maskRows)[row] =
-            static_cast<const std::byte *>(mask->data) +
-            (block.batch * mask->strides[0] + head * mask->strides[1] +
-             position * mask->strides[2]) *
-                sizeOf(mask->dtype);
+            problem.maskRow({block.batch, position, head});
       if (row + 1 < block.rows && ++member == group) {
         member = 0;
         ++position;
@@ -119,21 +113,15 @@ private:
   void loadQueries(int64_t first) {
     float *rows = at(buffers.untransposed);
     for (int64_t lane = 0; lane < panelWidth; ++lane)
-      copyRow(at<T *>(buffers.queryRows)[first + lane], rows + lane * keySize,
-              keySize);
+      scaleRow(at<T *>(buffers.queryRows)[first + lane], problem.scale,
+               rows + lane * keySize, keySize);
     float *panel = at(buffers.queries) + first * keySize;
     transpose(rows, keySize, panel, panelWidth, panelWidth, keySize);
-    FloatVec scale = hn::Set(floats, problem.scale);
-    for (int64_t i = 0; i < keySize * panelWidth; i += lanes)
-      hn::Store(hn::Mul(hn::Load(floats, panel + i), scale), floats, panel + i);
   }
 
   /// One past the last key that `row` may see.
   [[nodiscard]] int64_t keyLimit(int64_t row) const {
-    int64_t keys = problem.k.shape[1];
-    if (!problem.causal)
-      return keys;
-    return std::min<int64_t>(keys, at<int32_t>(buffers.positions)[row] + 1);
+    return problem.keyLimit(at<int32_t>(buffers.positions)[row]);
   }
 
   void accumulate(float cutoff) {
@@ -171,13 +159,7 @@ private:
                                        float cutoff) {
     auto &mask = *at<MaskTile<tileKeys>>(buffers.maskTile);
     const auto *rows = at<const std::byte *>(buffers.maskRows) + row;
-    int64_t stride = problem.mask->strides[3];
-    if (problem.mask->dtype == fb::DType::Bool)
-      mask.template read<uint8_t>(rows, tile, count, stride, cutoff);
-    else if (problem.mask->dtype == fb::DType::F32)
-      mask.template read<float>(rows, tile, count, stride, cutoff);
-    else
-      mask.template read<Bf16>(rows, tile, count, stride, cutoff);
+    mask.read(*problem.mask, rows, tile, count, cutoff);
     return {mask.begin, mask.end};
   }
 
@@ -186,10 +168,10 @@ private:
     constexpr int64_t ahead = 8;
     for (int64_t key = 0; key < count; ++key) {
       if (key + ahead < count) {
-        prefetch(vectorOf(problem.k, tile + key + ahead, block.kvHead),
-                 keySize);
-        prefetch(vectorOf(problem.v, tile + key + ahead, block.kvHead),
-                 valueSize);
+        prefetchRow(vectorOf(problem.k, tile + key + ahead, block.kvHead),
+                    keySize);
+        prefetchRow(vectorOf(problem.v, tile + key + ahead, block.kvHead),
+                    valueSize);
       }
       copyRow(vectorOf(problem.k, tile + key, block.kvHead),
               at(buffers.keys) + key * keySize, keySize);
@@ -205,8 +187,8 @@ private:
     if (tile == 0 && row + panelWidth < paddedRows)
       prefetchPanel(at<T *>(buffers.queryRows) + row + panelWidth, keySize);
     multiply({at(buffers.keys) + begin * keySize, keySize, 1},
-             at(buffers.queries) + row * keySize, keySize, nullptr, scores,
-             count);
+             {at(buffers.queries) + row * keySize}, keySize, DropSums(),
+             {scores}, count);
     if (problem.mask)
       at<MaskTile<tileKeys>>(buffers.maskTile)->addTo(scores);
     if (problem.causal)
@@ -215,18 +197,14 @@ private:
       prefetchPanel(at<T *>(buffers.outRows) + row, valueSize);
     HWY_ALIGN float keep[panelWidth];
     weigh(row, count, keep);
-    multiply({at(buffers.values) + begin * valueSize, 1, valueSize}, scores,
-             count, keep, at(buffers.sums) + row * valueSize, valueSize);
+    multiply({at(buffers.values) + begin * valueSize, 1, valueSize}, {scores},
+             count, ScaleSums{keep}, {at(buffers.sums) + row * valueSize},
+             valueSize);
   }
 
-  /// Rows lie too far apart for the CPU to foresee them.
-  static HWY_INLINE void prefetch(const T *row, int64_t size) {
-    for (int64_t i = 0; i < size; i += cacheLine / sizeof(T))
-      __builtin_prefetch(row + i);
-  }
   static HWY_INLINE void prefetchPanel(T *const *rows, int64_t size) {
     for (int64_t lane = 0; lane < panelWidth; ++lane)
-      prefetch(rows[lane], size);
+      prefetchRow(rows[lane], size);
   }
 
   void hideFuture(int64_t row, int64_t firstKey, int64_t count) {
@@ -282,11 +260,13 @@ private:
 
   void storeOutputs(int64_t first) {
     float *panel = at(buffers.sums) + first * valueSize;
+    HWY_ALIGN float inverses[panelWidth];
     for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
       FloatVec total = hn::Load(floats, at(buffers.totals) + first + lane);
       FloatVec inverse =
           hn::IfThenZeroElse(hn::Eq(total, hn::Zero(floats)),
                              hn::Div(hn::Set(floats, 1.0F), total));
+      hn::Store(inverse, floats, inverses + lane);
       for (int64_t i = lane; i < valueSize * panelWidth; i += panelWidth)
         hn::Store(hn::Mul(hn::Load(floats, panel + i), inverse), floats,
                   panel + i);
@@ -294,9 +274,15 @@ private:
     float *rows = at(buffers.untransposed);
     transpose(panel, panelWidth, rows, valueSize, valueSize, panelWidth);
     for (int64_t lane = 0; lane < std::min(panelWidth, block.rows - first);
-         ++lane)
+         ++lane) {
       copyRow(rows + lane * valueSize, at<T *>(buffers.outRows)[first + lane],
               valueSize);
+      if (problem.statistics) {
+        float *statistics = at<float *>(buffers.statisticsRows)[first + lane];
+        statistics[0] = at(buffers.maxima)[first + lane];
+        statistics[1] = inverses[lane];
+      }
+    }
   }
 
   const AttentionProblem &problem;

@@ -7,7 +7,8 @@
 #define HPC_ATTENTION_MASK_INL
 #endif
 
-#include "runtime/kernels/cpu/QueryPanel-inl.h"
+#include "runtime/kernels/Device.h"
+#include "runtime/kernels/cpu/LanePanel-inl.h"
 #include "runtime/support/Shape.h"
 
 #include <algorithm>
@@ -18,6 +19,12 @@ HWY_BEFORE_NAMESPACE();
 namespace hpc::cpu::HWY_NAMESPACE {
 
 inline constexpr float minusInfinity = -std::numeric_limits<float>::infinity();
+
+/// Masks write finfo.min for "never". Such keys weigh exactly nothing and can
+/// be skipped, unless a query has no other: then PyTorch weighs them equally.
+/// A best score below `safeScore` is too near the cutoff to tell.
+inline constexpr float maskCutoff = -1e30F;
+inline constexpr float safeScore = maskCutoff / 2;
 
 HWY_INLINE float biasOf(uint8_t attends) { return attends ? 0 : minusInfinity; }
 HWY_INLINE float biasOf(float bias) { return bias; }
@@ -31,28 +38,51 @@ HWY_INLINE FloatVec loadBias(const uint8_t *attends) {
       hn::RebindMask(floats, hn::Eq(flags, hn::Zero(ints))),
       hn::Set(floats, minusInfinity));
 }
-HWY_INLINE FloatVec loadBias(const float *bias) {
-  return hn::LoadU(floats, bias);
+template <typename T>
+HWY_INLINE FloatVec loadBias(const T *bias) {
+  return loadFloats(bias);
 }
-HWY_INLINE FloatVec loadBias(const Bf16 *bias) {
-  return hn::PromoteTo(floats, hn::LoadU(hn::Rebind<Bf16, Floats>(), bias));
+
+template <typename T>
+HWY_INLINE void readBiasesAs(const std::byte *first, int64_t stride,
+                             int64_t count, float *to) {
+  const auto *from = reinterpret_cast<const T *>(first);
+  int64_t key = 0;
+  for (; stride == 1 && key + lanes <= count; key += lanes)
+    hn::Store(loadBias(from + key), floats, to + key);
+  for (; key < count; ++key)
+    to[key] = biasOf(from[key * stride]);
+  for (; key % lanes != 0; ++key)
+    to[key] = minusInfinity;
+}
+
+/// Reads `count` entries of one query's `row`, and fills up the last vector
+/// with masked ones.
+HWY_INLINE void readBiases(const TensorView &mask, const std::byte *row,
+                           int64_t firstKey, int64_t count, float *to) {
+  int64_t stride = mask.strides[3];
+  row += firstKey * stride * sizeOf(mask.dtype);
+  if (mask.dtype == fb::DType::Bool)
+    readBiasesAs<uint8_t>(row, stride, count, to);
+  else if (mask.dtype == fb::DType::F32)
+    readBiasesAs<float>(row, stride, count, to);
+  else
+    readBiasesAs<Bf16>(row, stride, count, to);
 }
 
 /// The mask of one panel's queries over at most `MaxKeys` keys.
 template <int64_t MaxKeys>
 class MaskTile {
 public:
-  /// Query i's entries start at `rows[i]`, and are `stride` elements apart.
-  /// Entries at or below `cutoff` count as masked.
-  template <typename T>
-  void read(const std::byte *const *rows, int64_t firstKey, int64_t count,
-            int64_t stride, float cutoff) {
+  /// Query i's entries start at `rows[i]`. Those at or below `cutoff` count as
+  /// masked.
+  void read(const TensorView &mask, const std::byte *const *rows,
+            int64_t firstKey, int64_t count, float cutoff) {
     int64_t distinct = 0;
     for (int64_t i = 0; i < panelWidth; ++i) {
       // Heads, and often queries, share a row.
       if (i == 0 || rows[i] != rows[i - 1])
-        readRow(reinterpret_cast<const T *>(rows[i]) + firstKey * stride, count,
-                stride, values[distinct++]);
+        readBiases(mask, rows[i], firstKey, count, values[distinct++]);
       rowOfLane[i] = values[distinct - 1];
     }
     summarise(distinct, count, cutoff);
@@ -76,17 +106,6 @@ public:
   int64_t begin, end;
 
 private:
-  template <typename T>
-  static void readRow(const T *from, int64_t count, int64_t stride, float *to) {
-    int64_t key = 0;
-    for (; stride == 1 && key + lanes <= count; key += lanes)
-      hn::Store(loadBias(from + key), floats, to + key);
-    for (; key < count; ++key)
-      to[key] = biasOf(from[key * stride]);
-    for (; key % lanes != 0; ++key)
-      to[key] = minusInfinity;
-  }
-
   void summarise(int64_t rows, int64_t count, float cutoff) {
     begin = end = 0;
     isZero = true;

@@ -15,6 +15,7 @@ struct Context {
   ThreadTeam team;
   Scratch scratch;
   GemmLibrary gemms;
+  int64_t microbatch = 0;
 };
 
 } // namespace hpc::cpu

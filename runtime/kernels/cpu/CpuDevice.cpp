@@ -1,7 +1,10 @@
 #include "runtime/kernels/Device.h"
 #include "runtime/kernels/cpu/Attention.h"
+#include "runtime/kernels/cpu/Collect.h"
 #include "runtime/kernels/cpu/Generated.h"
 #include "runtime/kernels/cpu/Matmul.h"
+#include "runtime/kernels/cpu/ScatterAdd.h"
+#include "runtime/kernels/cpu/Update.h"
 #include "runtime/support/Error.h"
 
 #include <optional>
@@ -35,7 +38,7 @@ public:
       throw Error("kernel '{}' is called, but there is no generated code; "
                   "compile the model again",
                   symbol);
-    return code->prepare(context.team, symbol, rows, operands, coordinates);
+    return code->prepare(context, symbol, rows, operands, coordinates);
   }
 
   std::unique_ptr<Kernel> prepareMatmul(const TensorView &lhs,
@@ -54,8 +57,51 @@ public:
   std::unique_ptr<Kernel> prepareAttention(std::span<const TensorView> inputs,
                                            const TensorView &out, float scale,
                                            bool causal) override {
-    return cpu::prepareAttention(context, inputs, out, scale, causal);
+    return cpu::prepareAttention(context, inputs, out, nullptr, scale, causal);
   }
+
+  std::unique_ptr<Kernel> prepareMatmulAdd(const TensorView &lhs,
+                                           const TensorView &rhs,
+                                           const TensorView &out) override {
+    return cpu::prepareMatmulAdd(context, lhs, rhs, out);
+  }
+
+  std::unique_ptr<Kernel>
+  prepareAttentionForward(std::span<const TensorView> inputs,
+                          const TensorView &out, const TensorView &statistics,
+                          float scale, bool causal) override {
+    return cpu::prepareAttention(context, inputs, out, &statistics, scale,
+                                 causal);
+  }
+
+  std::unique_ptr<Kernel>
+  prepareAttentionBackward(std::span<const TensorView> inputs,
+                           std::span<const TensorView> gradients, float scale,
+                           bool causal) override {
+    return cpu::prepareAttentionBackward(context, inputs, gradients, scale,
+                                         causal);
+  }
+
+  std::unique_ptr<Kernel> prepareScatterAdd(const TensorView &ids,
+                                            const TensorView &rows,
+                                            const TensorView &out,
+                                            bool accumulate) override {
+    return cpu::prepareScatterAdd(context, ids, rows, out, accumulate);
+  }
+
+  std::unique_ptr<Kernel> prepareCollect(const TensorView &input,
+                                         const TensorView &out,
+                                         int dim) override {
+    return cpu::prepareCollect(context, input, out, dim);
+  }
+
+  std::unique_ptr<Kernel> prepareUpdate(fb::Optimizer optimizer,
+                                        const UpdateOperands &operands,
+                                        const OptimizerStep &step) override {
+    return cpu::prepareUpdate(context, optimizer, operands, step);
+  }
+
+  void setMicrobatch(int64_t index) override { context.microbatch = index; }
 
   void poisonScratch() override { context.scratch.poison(); }
 

@@ -2,6 +2,7 @@
 // same bits. Each task is a contiguous range.
 #include "runtime/kernels/cpu/Generated.h"
 
+#include "runtime/kernels/cpu/Tasks.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Shape.h"
 
@@ -13,43 +14,40 @@
 namespace hpc::cpu {
 namespace {
 
-/// A few microseconds of work: less is done sooner than handed to another core.
-constexpr int64_t minTaskBytes = 64 << 10;
-/// Enough for the faster thread to even out the finish.
-constexpr int64_t tasksPerThread = 16;
-
 using Function = void(void *const *operands, const int64_t *coordinates,
                       int64_t begin, int64_t end);
 
 class Generated final : public Kernel {
 public:
-  Generated(ThreadTeam &team, Function *function, int64_t rows,
+  Generated(Context &context, Function *function, int64_t rows,
             std::span<const TensorView> operands,
             std::span<const int64_t> coordinates)
-      : team(team), function(function), rows(rows),
+      : context(context), function(function), rows(rows),
         coordinates(coordinates.begin(), coordinates.end()) {
     int64_t bytes = 0;
     for (const TensorView &operand : operands) {
       addresses.push_back(operand.data);
       bytes += byteCount(operand.dtype, operand.shape);
     }
-    int64_t most = team.size() == 1 ? 1 : team.size() * tasksPerThread;
-    tasks = std::min(rows, std::clamp<int64_t>(bytes / minTaskBytes, 1, most));
+    tasks = std::min(rows, streamingTasks(context.team, bytes));
+    this->coordinates.emplace_back();
   }
 
   void run() override {
-    team.forEach(tasks, [this](int64_t task, int) {
+    coordinates.back() = context.microbatch;
+    context.team.forEach(tasks, [this](int64_t task, int) {
       function(addresses.data(), coordinates.data(), rows * task / tasks,
                rows * (task + 1) / tasks);
     });
   }
 
 private:
-  ThreadTeam &team;
+  Context &context;
   Function *function;
   int64_t rows;
   int64_t tasks;
   std::vector<void *> addresses;
+  /// The rank's, and then the index of the micro-batch.
   std::vector<int64_t> coordinates;
 };
 
@@ -74,7 +72,7 @@ void GeneratedCode::Unload::operator()(void *library) const {
 }
 
 std::unique_ptr<Kernel>
-GeneratedCode::prepare(ThreadTeam &team, const std::string &symbol,
+GeneratedCode::prepare(Context &context, const std::string &symbol,
                        int64_t rows, std::span<const TensorView> operands,
                        std::span<const int64_t> coordinates) const {
   void *function = dlsym(library.get(), symbol.c_str());
@@ -82,7 +80,7 @@ GeneratedCode::prepare(ThreadTeam &team, const std::string &symbol,
     throw Error("the generated code has no kernel '{}'; compile the model "
                 "again",
                 symbol);
-  return std::make_unique<Generated>(team,
+  return std::make_unique<Generated>(context,
                                      reinterpret_cast<Function *>(function),
                                      rows, operands, coordinates);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/kernels/Device.h"
-#include "runtime/kernels/cpu/ThreadTeam.h"
+#include "runtime/kernels/cpu/Context.h"
 #include "runtime/support/File.h"
 
 namespace hpc::cpu {
@@ -12,7 +12,7 @@ public:
   explicit GeneratedCode(std::span<const std::byte> code);
 
   [[nodiscard]] std::unique_ptr<Kernel>
-  prepare(ThreadTeam &team, const std::string &symbol, int64_t rows,
+  prepare(Context &context, const std::string &symbol, int64_t rows,
           std::span<const TensorView> operands,
           std::span<const int64_t> coordinates) const;
 

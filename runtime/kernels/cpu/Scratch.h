@@ -37,16 +37,24 @@ public:
     return pages.data() + thread * bytesPerThread;
   }
 
+  /// Memory that all threads of a kernel use together.
+  void reserveShared(size_t bytes) {
+    if (bytes > sharedPages.size())
+      sharedPages = Pages(bytes);
+  }
+  [[nodiscard]] std::byte *shared() const { return sharedPages.data(); }
+
   /// All ones is a NaN in every float type.
   void poison() const {
-    if (pages.size() != 0)
-      std::memset(pages.data(), 0xFF, pages.size());
+    for (const Pages *memory : {&pages, &sharedPages})
+      if (memory->size() != 0)
+        std::memset(memory->data(), 0xFF, memory->size());
   }
 
 private:
   int threads;
   size_t bytesPerThread = 0;
-  Pages pages;
+  Pages pages, sharedPages;
 };
 
 } // namespace hpc::cpu

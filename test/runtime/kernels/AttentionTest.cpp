@@ -1,6 +1,6 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/Shape.h"
-#include "test/runtime/kernels/Harness.h"
+#include "test/runtime/kernels/AttentionCase.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,102 +13,9 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// torch.finfo(dtype).min, once cut to the mask's type.
 constexpr double finfoMin = std::numeric_limits<float>::lowest();
 
-struct Sizes {
-  int64_t batch = 2, queries = 210, keys = 210, heads = 2, kvHeads = 1;
-  int64_t keySize = 16, valueSize = 16;
-};
-
-struct AttentionCase {
-  /// Heads have gaps between them, as slices of a fused projection do.
-  static Tensor withGaps(DType dtype, const Shape &shape) {
-    Shape padded{shape[0], shape[1], shape[2] + 1, shape[3] + 3};
-    return Tensor::random(dtype, shape, rowMajorStrides(padded));
-  }
-
-  AttentionCase(DType dtype, const Sizes &s)
-      : sizes(s), q(withGaps(dtype, {s.batch, s.queries, s.heads, s.keySize})),
-        k(withGaps(dtype, {s.batch, s.keys, s.kvHeads, s.keySize})),
-        v(withGaps(dtype, {s.batch, s.keys, s.kvHeads, s.valueSize})) {}
-
-  /// `entry(batch, head, query, key)`. Empty strides share it among the heads.
-  void setMask(DType dtype,
-               const std::function<double(int, int, int, int)> &entry,
-               Shape strides = {}) {
-    if (strides.empty())
-      strides = {sizes.queries * sizes.keys, 0, sizes.keys, 1};
-    mask.emplace(dtype,
-                 Shape{sizes.batch, sizes.heads, sizes.queries, sizes.keys},
-                 strides);
-    for (int b = 0; b < sizes.batch; ++b)
-      for (int h = 0; h < sizes.heads; ++h)
-        for (int i = 0; i < sizes.queries; ++i)
-          for (int j = 0; j < sizes.keys; ++j)
-            mask->set(mask->offsetOf({b, h, i, j}), entry(b, h, i, j));
-  }
-
-  [[nodiscard]] double score(int64_t b, int64_t h, int64_t i, int64_t j) const {
-    bool isBool = mask && mask->view.dtype == DType::Bool;
-    if ((causal && j > i) || (isBool && mask->at({b, h, i, j}) == 0))
-      return -infinity;
-    int64_t query = q.offsetOf({b, i, h}), key = k.offsetOf({b, j, kvHead(h)});
-    double dot = 0;
-    for (int64_t d = 0; d < sizes.keySize; ++d)
-      dot += q.get(query + d) * k.get(key + d);
-    return scale * dot + (mask && !isBool ? mask->at({b, h, i, j}) : 0);
-  }
-
-  [[nodiscard]] int64_t kvHead(int64_t head) const {
-    return head / (sizes.heads / sizes.kvHeads);
-  }
-
-  [[nodiscard]] std::vector<double> attend(int64_t b, int64_t h,
-                                           int64_t i) const {
-    std::vector<double> scores(sizes.keys), row(sizes.valueSize);
-    double best = -infinity, total = 0;
-    for (int64_t j = 0; j < sizes.keys; ++j)
-      best = std::max(scores[j] = score(b, h, i, j), best);
-    for (int64_t j = 0; j < sizes.keys; ++j) {
-      if (scores[j] == -infinity)
-        continue;
-      double weight = std::exp(scores[j] - best);
-      total += weight;
-      int64_t value = v.offsetOf({b, j, kvHead(h)});
-      for (int64_t d = 0; d < sizes.valueSize; ++d)
-        row[d] += weight * v.get(value + d);
-    }
-    for (double &element : row)
-      element = total == 0 ? 0 : element / total;
-    return row;
-  }
-
-  void check(double tolerance = 3e-6) const {
-    std::vector<double> expected;
-    for (int64_t b = 0; b < sizes.batch; ++b)
-      for (int64_t i = 0; i < sizes.queries; ++i)
-        for (int64_t h = 0; h < sizes.heads; ++h)
-          std::ranges::copy(attend(b, h, i), std::back_inserter(expected));
-    Tensor out(q.view.dtype,
-               {sizes.batch, sizes.queries, sizes.heads, sizes.valueSize});
-    std::vector inputs{q.view, k.view, v.view};
-    if (mask)
-      inputs.push_back(mask->view);
-    checkKernel(
-        [&](Device &device) {
-          return device.prepareAttention(inputs, out.view, scale, causal);
-        },
-        out, expected, tolerance);
-  }
-
-  Sizes sizes;
-  Tensor q, k, v;
-  std::optional<Tensor> mask;
-  float scale = 0.7F;
-  bool causal = false;
-};
-
 class Attention : public FloatTest {
 protected:
-  static void checkSizes(const Sizes &sizes) {
+  static void checkSizes(const AttentionSizes &sizes) {
     AttentionCase problem(GetParam(), sizes);
     for (bool causal : {false, true}) {
       SCOPED_TRACE(fmt::format("q {}, v {}, causal {}", problem.q.view.shape,
@@ -149,6 +56,7 @@ TEST_P(Attention, TinyAndEmptySizes) {
   checkSizes({1, 1, 1, 1, 1, 1, 1});
   checkSizes({2, 1, 300, 8, 2, 64, 64});
   checkSizes({1, 3, 0, 2, 1, 4, 4});
+  checkSizes({0, 2, 3, 2, 1, 4, 4});
   checkSizes({1, 0, 3, 2, 1, 4, 4});
 }
 
@@ -159,8 +67,9 @@ TEST_P(Attention, SeveralBlocksOfWideHeads) {
 TEST_P(Attention, ScoresFarApart) {
   AttentionCase problem(GetParam(), {});
   problem.scale = 64;
-  // Scores reach 400, where f32 has steps of 3e-5.
-  problem.check(1e-4);
+  // Scores reach 400, where f32 has steps of 3e-5; gradients are `scale` times
+  // as sensitive.
+  problem.check(1e-4, 5e-3);
 }
 
 TEST_P(Attention, SlidingWindow) {
@@ -169,6 +78,12 @@ TEST_P(Attention, SlidingWindow) {
 
 TEST_P(Attention, ScatteredMask) {
   checkPattern([](int b, int i, int j) { return (b + 3 * i + j * j) % 5 < 2; });
+}
+
+TEST_P(Attention, MaskWithHoles) {
+  checkPattern(
+      [](int b, int i, int j) { return (b + i / 5 + j / 16) % 3 == 0; });
+  checkPattern([](int, int i, int j) { return i / 50 == j / 50; }, true);
 }
 
 TEST_P(Attention, LeftPaddingLeavesRowsFullyMasked) {
@@ -197,7 +112,7 @@ TEST_P(Attention, SkipsMaskedTiles) {
       problem.v.set(problem.v.offsetOf({0, j}), std::nan(""));
   problem.setMask(DType::Bool,
                   [](int, int, int, int j) { return j >= 100 && j < 150; });
-  problem.check();
+  problem.checkForward();
 }
 
 TEST_P(Attention, PassesOnNaN) {
@@ -205,6 +120,22 @@ TEST_P(Attention, PassesOnNaN) {
   problem.causal = true;
   problem.q.set(problem.q.offsetOf({0, 5, 1, 2}), std::nan(""));
   problem.k.set(problem.k.offsetOf({1, 120, 0, 3}), std::nan(""));
+  problem.checkForward();
+}
+
+TEST_P(Attention, BackwardSkipsMaskedPanels) {
+  AttentionCase problem(GetParam(), {});
+  auto attends = [](int, int, int, int j) { return j >= 96 && j < 160; };
+  for (int j = 0; j < 210; ++j)
+    if (!attends(0, 0, 0, j))
+      problem.v.set(problem.v.offsetOf({0, j}), std::nan(""));
+  problem.setMask(DType::Bool, attends);
+  problem.check();
+}
+
+TEST_P(Attention, BackwardPassesOnNaN) {
+  AttentionCase problem(GetParam(), {});
+  problem.dOut.set(problem.dOut.offsetOf({0, 5, 1, 2}), std::nan(""));
   problem.check();
 }
 
@@ -213,6 +144,18 @@ TEST_P(Attention, RefusesHeadsThatDoNotDivide) {
   EXPECT_THROW(createCpuDevice(1)->prepareAttention(
                    std::array{q.view, kv.view, kv.view}, q.view, 1, false),
                Error);
+}
+
+TEST_P(Attention, BackwardRefusesGradientsOfAnotherShape) {
+  Tensor x(GetParam(), {1, 2, 3, 4}), shorter(GetParam(), {1, 1, 3, 4});
+  Tensor statistics(DType::F32, {1, 2, 3, 2});
+  auto prepare = [&](const Tensor &dv) {
+    createCpuDevice(1)->prepareAttentionBackward(
+        std::array{x.view, x.view, x.view, x.view, statistics.view, x.view},
+        std::array{x.view, x.view, dv.view}, 1, false);
+  };
+  EXPECT_NO_THROW(prepare(x));
+  EXPECT_THROW(prepare(shorter), Error);
 }
 
 INSTANTIATE_FOR_FLOATS(Attention);

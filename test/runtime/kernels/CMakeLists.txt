@@ -6,13 +6,17 @@ add_library(sample-kernels MODULE SampleKernels.cpp)
 
 add_executable(
   kernels-test
+  AttentionCase.cpp
   AttentionTest.cpp
+  CollectTest.cpp
   GeneratedTest.cpp
   Harness.cpp
   MallocCounter.cpp
   MatmulTest.cpp
   PanelsTest.cpp
-  ThreadTeamTest.cpp)
+  ScatterAddTest.cpp
+  ThreadTeamTest.cpp
+  UpdateTest.cpp)
 target_link_libraries(kernels-test PRIVATE hpc_malloc_hooks hpc_operator_new
                                            DNNL::dnnl GTest::gtest_main)
 target_compile_definitions(

@@ -19,12 +19,14 @@ TEST(Generated, CoversEveryRow) {
     Tensor in = Tensor::random(DType::F32, {rows}), out(DType::F32, {rows});
     std::vector<double> expected(rows);
     for (int64_t i = 0; i < rows; ++i)
-      expected[i] = std::erf(in.get(i)) + 3;
+      expected[i] = std::erf(in.get(i)) + 3 - 1;
     checkKernel(
         [&](Device &device) {
           device.loadCode(sampleCode());
-          return device.prepareGenerated(
+          auto kernel = device.prepareGenerated(
               "shiftedErf", rows, std::array{in.view, out.view}, Shape{7, 3});
+          device.setMicrobatch(1);
+          return kernel;
         },
         out, expected, 2e-7);
   }

@@ -68,11 +68,21 @@ void Tensor::set(int64_t offset, double value) {
   auto single = static_cast<float>(value);
   if (view.dtype == DType::Bool)
     static_cast<bool *>(view.data)[offset] = value != 0;
+  else if (view.dtype == DType::I64)
+    static_cast<int64_t *>(view.data)[offset] = value;
+  else if (view.dtype == DType::I32)
+    static_cast<int32_t *>(view.data)[offset] = value;
   else if (view.dtype == DType::BF16)
     static_cast<uint16_t *>(view.data)[offset] =
         std::bit_cast<uint32_t>(single) >> 16;
   else
     static_cast<float *>(view.data)[offset] = single;
+}
+
+std::vector<double> Tensor::values() const {
+  std::vector<double> all;
+  forEachOffset([&](int64_t offset) { all.push_back(get(offset)); });
+  return all;
 }
 
 void Tensor::forEachOffset(const std::function<void(int64_t)> &visit) const {
@@ -108,28 +118,58 @@ static void expectValues(const Tensor &out, const std::vector<double> &expected,
   }
 }
 
-void checkKernel(const Prepare &prepare, Tensor &out,
-                 const std::vector<double> &expected, double tolerance) {
+static std::vector<std::byte>
+bytesOf(const std::vector<ExpectedOutput> &outputs) {
+  std::vector<std::byte> bytes;
+  for (const ExpectedOutput &out : outputs)
+    std::ranges::copy(out.tensor.bytes(), std::back_inserter(bytes));
+  return bytes;
+}
+
+void checkOutputs(const Prepare &prepare,
+                  const std::vector<ExpectedOutput> &outputs, Bits bits) {
+  for (const ExpectedOutput &out : outputs)
+    if (out.start == Start::Poisoned)
+      std::ranges::fill(out.tensor.bytes(), poison);
+  const std::vector<std::byte> start = bytesOf(outputs);
+  std::vector<std::byte> onOneThread;
+
   for (int threads : {1, 3}) {
     SCOPED_TRACE(fmt::format("{} threads", threads));
     std::unique_ptr<Device> device = createCpuDevice(threads);
     std::unique_ptr<Kernel> kernel = prepare(*device);
     auto run = [&] {
-      std::ranges::fill(out.bytes(), poison);
+      auto next = start.begin();
+      for (const ExpectedOutput &out : outputs) {
+        std::span<std::byte> bytes = out.tensor.bytes();
+        next = std::ranges::copy_n(next, bytes.size(), bytes.begin()).in;
+      }
       device->poisonScratch();
       kernel->run();
     };
 
     run();
-    expectValues(out, expected, tolerance);
-    EXPECT_TRUE(out.guardIsIntact());
+    for (const ExpectedOutput &out : outputs) {
+      SCOPED_TRACE(fmt::format("output {}", &out - outputs.data()));
+      expectValues(out.tensor, out.values, out.tolerance);
+      EXPECT_TRUE(out.tensor.guardIsIntact());
+    }
+    std::vector<std::byte> first = bytesOf(outputs);
+    if (threads == 1)
+      onOneThread = first;
+    EXPECT_TRUE(bits == Bits::SameOnEachRun || first == onOneThread)
+        << "the bits depend on the threads";
 
-    std::vector<std::byte> first(out.bytes().begin(), out.bytes().end());
     int64_t before = mallocCalls();
     run();
     EXPECT_EQ(mallocCalls(), before) << "a steady run allocates";
-    EXPECT_TRUE(std::ranges::equal(first, out.bytes())) << "the bits differ";
+    EXPECT_TRUE(first == bytesOf(outputs)) << "the bits differ";
   }
+}
+
+void checkKernel(const Prepare &prepare, Tensor &out,
+                 const std::vector<double> &expected, double tolerance) {
+  checkOutputs(prepare, {{out, expected, tolerance}}, Bits::SameOnEachRun);
 }
 
 } // namespace hpc::test

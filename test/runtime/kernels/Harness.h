@@ -28,6 +28,8 @@ public:
   [[nodiscard]] double at(std::initializer_list<int64_t> index) const {
     return get(offsetOf(index));
   }
+  /// In row-major order.
+  [[nodiscard]] std::vector<double> values() const;
   /// Visits the offset of each element, in row-major order.
   void forEachOffset(const std::function<void(int64_t)> &visit) const;
 
@@ -44,9 +46,27 @@ private:
 
 using Prepare = std::function<std::unique_ptr<Kernel>(Device &)>;
 
-/// Runs the kernel on one thread and on three. `expected` holds the contiguous
-/// `out` in f64. An element may be off by `tolerance`, plus one rounding to its
-/// type.
+/// What an output holds before each run.
+enum class Start : uint8_t { Poisoned, AsItIs };
+
+/// `values` holds the contiguous `tensor` in f64. An element may be off by
+/// `tolerance`, plus one rounding to its type.
+struct ExpectedOutput {
+  const Tensor &tensor;
+  std::vector<double> values;
+  double tolerance;
+  Start start = Start::Poisoned;
+};
+
+enum class Bits : uint8_t { SameOnEachRun, SameOnAnyThreads };
+
+/// Runs the kernel on one thread and on three.
+void checkOutputs(const Prepare &prepare,
+                  const std::vector<ExpectedOutput> &outputs,
+                  Bits bits = Bits::SameOnAnyThreads);
+
+/// For a kernel with one output, whose bits may depend on the number of
+/// threads.
 void checkKernel(const Prepare &prepare, Tensor &out,
                  const std::vector<double> &expected, double tolerance);
 

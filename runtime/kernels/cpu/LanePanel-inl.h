@@ -1,14 +1,14 @@
-// Arithmetic on query panels: f32 matrices whose rows are two vectors wide,
-// with one query in each lane.
+// Arithmetic on panels: f32 matrices whose rows are two vectors wide. Attention
+// puts a query in each lane, and its backward a key.
 
-#if defined(HPC_QUERY_PANEL_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef HPC_QUERY_PANEL_INL
-#undef HPC_QUERY_PANEL_INL
+#if defined(HPC_LANE_PANEL_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef HPC_LANE_PANEL_INL
+#undef HPC_LANE_PANEL_INL
 #else
-#define HPC_QUERY_PANEL_INL
+#define HPC_LANE_PANEL_INL
 #endif
 
-#include "runtime/kernels/cpu/Copy-inl.h"
+#include "runtime/kernels/cpu/Rows-inl.h"
 
 #include <numbers>
 
@@ -31,29 +31,46 @@ struct Factors {
   int64_t depthStride;
 };
 
-/// out[i] = keep * out[i] + sum over p of a(i, p) * panel[p], for the rows
-/// [first, rows). `keep` has one factor for each lane; if null, `out` is not
-/// read.
-template <int Rows = registerRows>
-HWY_INLINE void multiply(Factors a, const float *panel, int64_t depth,
-                         const float *keep, float *out, int64_t rows,
-                         int64_t first = 0) {
+struct Panel {
+  float *data;
+  int64_t stride = panelWidth;
+};
+
+/// What a product starts from, given the output's vector `v` of some row.
+struct DropSums {
+  HWY_INLINE FloatVec operator()(const float *, int) const {
+    return hn::Zero(floats);
+  }
+};
+struct KeepSums {
+  HWY_INLINE FloatVec operator()(const float *row, int v) const {
+    return hn::Load(floats, row + v * lanes);
+  }
+};
+struct ScaleSums {
+  HWY_INLINE FloatVec operator()(const float *row, int v) const {
+    return hn::Mul(KeepSums()(byLane, v), KeepSums()(row, v));
+  }
+  const float *byLane;
+};
+
+/// out[i] = start(out[i]) + sum over p of a(i, p) * panel[p], in the order of
+/// p, for the rows [first, rows).
+template <int Rows = registerRows, typename Start>
+HWY_INLINE void multiply(Factors a, Panel panel, int64_t depth, Start start,
+                         Panel out, int64_t rows, int64_t first = 0) {
   for (; first + Rows <= rows; first += Rows) {
-    float *target = out + first * panelWidth;
+    float *target = out.data + first * out.stride;
     FloatVec sums[Rows][panelVectors];
     for (int i = 0; i < Rows; ++i)
       for (int v = 0; v < panelVectors; ++v)
-        sums[i][v] =
-            keep
-                ? hn::Mul(hn::Load(floats, keep + v * lanes),
-                          hn::Load(floats, target + i * panelWidth + v * lanes))
-                : hn::Zero(floats);
+        sums[i][v] = start(target + i * out.stride, v);
     const float *scalars = a.data + first * a.rowStride;
     HWY_UNROLL(2)
     for (int64_t p = 0; p < depth; ++p, scalars += a.depthStride) {
       FloatVec row[panelVectors];
       for (int v = 0; v < panelVectors; ++v)
-        row[v] = hn::Load(floats, panel + p * panelWidth + v * lanes);
+        row[v] = hn::Load(floats, panel.data + p * panel.stride + v * lanes);
       for (int i = 0; i < Rows; ++i) {
         FloatVec scalar = hn::Set(floats, scalars[i * a.rowStride]);
         for (int v = 0; v < panelVectors; ++v)
@@ -62,11 +79,11 @@ HWY_INLINE void multiply(Factors a, const float *panel, int64_t depth,
     }
     for (int i = 0; i < Rows; ++i)
       for (int v = 0; v < panelVectors; ++v)
-        hn::Store(sums[i][v], floats, target + i * panelWidth + v * lanes);
+        hn::Store(sums[i][v], floats, target + i * out.stride + v * lanes);
   }
   if constexpr (Rows > 1)
     if (first < rows)
-      multiply<(Rows > 4 ? 4 : Rows / 2)>(a, panel, depth, keep, out, rows,
+      multiply<(Rows > 4 ? 4 : Rows / 2)>(a, panel, depth, start, out, rows,
                                           first);
 }
 
@@ -97,4 +114,4 @@ HWY_INLINE FloatVec expOfNonPositive(FloatVec x) {
 } // namespace hpc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif // HPC_SIMD_TARGET
-#endif // HPC_QUERY_PANEL_INL
+#endif // HPC_LANE_PANEL_INL

@@ -1,0 +1,61 @@
+// The operands of attention, forward and backward.
+#pragma once
+
+#include "runtime/kernels/Device.h"
+#include "runtime/support/DType.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace hpc::cpu {
+
+/// One head's vector in a [B, S, H, D] tensor.
+struct HeadIndex {
+  int64_t batch, position, head;
+};
+
+template <typename T>
+T *vectorAt(const TensorView &tensor, const HeadIndex &index) {
+  return static_cast<T *>(tensor.data) + index.batch * tensor.strides[0] +
+         index.position * tensor.strides[1] + index.head * tensor.strides[2];
+}
+
+/// The query heads that share a key-value head are treated as one long list of
+/// rows: row r is position r / group of the group's head r % group.
+struct AttentionProblem {
+  TensorView q, k, v, out;
+  /// For each query, its greatest score and the inverse of its sum of weights,
+  /// or zero if it has none. A log-sum-exp would lose the sum beside finfo.min.
+  std::optional<TensorView> statistics;
+  std::optional<TensorView> mask;
+  float scale = 1;
+  bool causal = false;
+
+  /// Whether the operands keep the contract in Artifact.fbs.
+  [[nodiscard]] bool isValid() const;
+
+  [[nodiscard]] int64_t group() const { return q.shape[2] / k.shape[2]; }
+  [[nodiscard]] int64_t rows() const { return q.shape[1] * group(); }
+
+  /// One past the last key that a query at `position` may see.
+  [[nodiscard]] int64_t keyLimit(int64_t position) const {
+    return causal ? std::min(k.shape[1], position + 1) : k.shape[1];
+  }
+
+  /// A query's entry for the first key.
+  [[nodiscard]] const std::byte *maskRow(const HeadIndex &query) const {
+    return static_cast<const std::byte *>(mask->data) +
+           (query.batch * mask->strides[0] + query.head * mask->strides[1] +
+            query.position * mask->strides[2]) *
+               sizeOf(mask->dtype);
+  }
+};
+
+struct AttentionBackwardProblem : AttentionProblem {
+  /// The gradients of out, q, k and v.
+  TensorView dOut, dq, dk, dv;
+
+  [[nodiscard]] bool hasValidGradients() const;
+};
+
+} // namespace hpc::cpu
