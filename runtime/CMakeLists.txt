@@ -28,14 +28,18 @@ add_library(
   ${schema_folder}/Artifact_generated.h
   artifact/Container.cpp
   artifact/Describe.cpp
+  artifact/Entries.cpp
   artifact/RankGrid.cpp
   artifact/Reader.cpp
   artifact/Validate.cpp
+  artifact/ValidateOps.cpp
+  artifact/ValidateTraining.cpp
   artifact/Writer.cpp
   io/Checkpoint.cpp
   io/Safetensors.cpp
   io/Shard.cpp
   support/AtomicFile.cpp
+  support/Console.cpp
   support/File.cpp
   support/Host.cpp
   support/Isa.cpp
@@ -52,9 +56,11 @@ add_library(
   hpc_ranks STATIC
   launcher/CpuPlan.cpp
   launcher/Launcher.cpp
+  launcher/StopRequest.cpp
   transport/Exchange.cpp
   transport/Reduce.cpp
-  transport/SharedMemory.cpp)
+  transport/SharedMemory.cpp
+  transport/Team.cpp)
 target_link_libraries(hpc_ranks PUBLIC hpc_artifact)
 
 add_subdirectory(kernels)
@@ -62,17 +68,41 @@ add_subdirectory(kernels)
 # Runs artifacts.
 add_library(
   hpc_runtime STATIC
+  checkpoint/CheckpointFolder.cpp
+  checkpoint/CheckpointWriter.cpp
+  checkpoint/Manifest.cpp
+  checkpoint/SavedRun.cpp
+  data/Batches.cpp
+  data/Corpus.cpp
+  data/FindFiles.cpp
+  data/Layout.cpp
+  data/Megatron.cpp
+  data/Npy.cpp
+  data/Raw.cpp
+  data/TokenFile.cpp
+  driver/Feed.cpp
   driver/FindWeights.cpp
   driver/Info.cpp
+  driver/Job.cpp
   driver/Measurements.cpp
   driver/OutputCheck.cpp
+  driver/Progress.cpp
   driver/ResultFiles.cpp
   driver/Run.cpp
   driver/SelectEntry.cpp
+  driver/StepLog.cpp
+  driver/TrainingFlags.cpp
+  driver/TrainingLoop.cpp
+  driver/TrainingRun.cpp
   executor/CheckRange.cpp
   executor/Executor.cpp
+  executor/MemoryPlan.cpp
+  executor/Program.cpp
   executor/RankWeights.cpp
-  executor/TorchFallback.cpp)
+  executor/TorchFallback.cpp
+  training/Settings.cpp
+  training/StateFile.cpp
+  training/Trainer.cpp)
 target_link_libraries(
   hpc_runtime
   PUBLIC hpc_ranks

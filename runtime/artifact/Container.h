@@ -7,6 +7,8 @@
 // of the blobs. With the padding known to be zero, they cover every byte.
 #pragma once
 
+#include "runtime/support/File.h"
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -19,7 +21,9 @@ namespace hpc {
 
 inline constexpr std::array containerMagic = {'\x89', 'H',  'P',    'C',
                                               '\r',   '\n', '\x1a', '\n'};
-inline constexpr uint64_t formatVersion = 1;
+inline constexpr uint64_t formatVersion = 2;
+/// Each version only adds to the one before it, so all of them open.
+inline constexpr uint64_t oldestFormatVersion = 1;
 inline constexpr uint64_t blobAlignment = 64;
 
 /// Every format version keeps this header, so that an old runtime can tell a
@@ -44,6 +48,8 @@ public:
   [[nodiscard]] uint64_t value() const;
 
   static uint64_t of(std::span<const std::byte> bytes);
+  /// Of the bytes [begin, end), which it reads through a small buffer.
+  static uint64_t of(const File &file, uint64_t begin, uint64_t end);
 
 private:
   struct Free {

@@ -7,7 +7,7 @@
 namespace hpc {
 namespace {
 
-const char *nameOf(fb::CollectiveKind kind) {
+const char *collectiveNameOf(fb::CollectiveKind kind) {
   switch (kind) {
   case fb::CollectiveKind::AllGather:
     return "all_gather";
@@ -21,6 +21,10 @@ const char *nameOf(fb::CollectiveKind kind) {
 
 } // namespace
 
+std::string_view nameOf(fb::Optimizer optimizer) {
+  return optimizer == fb::Optimizer::AdamW ? "adamw" : "sgd";
+}
+
 std::string opNameOf(const fb::CallT &call) {
   switch (call.op.type) {
   case fb::Op::Generated:
@@ -29,8 +33,16 @@ std::string opNameOf(const fb::CallT &call) {
     return "matmul";
   case fb::Op::Attention:
     return "attention";
+  case fb::Op::AttentionBackward:
+    return "attention_backward";
+  case fb::Op::ScatterAdd:
+    return "scatter_add";
+  case fb::Op::Collect:
+    return "collect";
+  case fb::Op::Update:
+    return "update";
   case fb::Op::Collective:
-    return nameOf(call.op.AsCollective()->kind);
+    return collectiveNameOf(call.op.AsCollective()->kind);
   case fb::Op::CheckRange:
     return "check_range";
   case fb::Op::Aten:

@@ -4,9 +4,13 @@
 #include "runtime/artifact/Artifact_generated.h"
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace hpc {
+
+/// As `hpc-opt --optimizer` spells it.
+std::string_view nameOf(fb::Optimizer optimizer);
 
 /// Such as "matmul", "all_reduce" or "aten::cumsum.default".
 std::string opNameOf(const fb::CallT &call);

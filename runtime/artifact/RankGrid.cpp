@@ -2,7 +2,7 @@
 
 #include "runtime/support/Shape.h"
 
-#include <algorithm>
+#include <numeric>
 
 namespace hpc {
 
@@ -67,11 +67,22 @@ Shard RankGrid::shardOf(const fb::PortT &port, int rank) const {
 }
 
 bool RankGrid::isFirstReplica(const fb::PortT &port, int rank) const {
-  std::vector<int64_t> own = coordinates(rank);
-  for (const auto &dim : port.sharding)
+  return replicas(port.sharding, rank).front() == rank;
+}
+
+std::vector<int> RankGrid::replicas(const DimShardings &sharding,
+                                    int rank) const {
+  std::vector<int> axes = allAxes();
+  for (const auto &dim : sharding)
     for (int axis : dim->axes)
-      own[axis] = 0;
-  return std::ranges::all_of(own, [](int64_t index) { return index == 0; });
+      std::erase(axes, axis);
+  return group(axes, rank);
+}
+
+std::vector<int> RankGrid::allAxes() const {
+  std::vector<int> axes(sizes.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
 }
 
 } // namespace hpc

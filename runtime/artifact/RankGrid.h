@@ -33,6 +33,10 @@ public:
 
   /// True for exactly one of the ranks that hold the same shard.
   [[nodiscard]] bool isFirstReplica(const fb::PortT &port, int rank) const;
+  /// The ranks that hold the same shard as `rank`, itself included.
+  [[nodiscard]] std::vector<int> replicas(const DimShardings &sharding,
+                                          int rank) const;
+  [[nodiscard]] std::vector<int> allAxes() const;
 
 private:
   [[nodiscard]] Shard shardOf(Shard whole, const DimShardings &sharding,

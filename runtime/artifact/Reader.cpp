@@ -45,10 +45,11 @@ ContainerHeader readHeader(const File &file) {
   file.read(0, std::as_writable_bytes(std::span(&header, 1)));
   if (header.headerChecksum != header.computeChecksum())
     failAsAltered(file, "the checksum of its header does not match");
-  if (header.version != formatVersion)
-    throw Error("'{}' has format version {}, and this hpc-run reads version "
-                "{}; use a newer hpc-run, or compile it again",
-                file.path(), header.version, formatVersion);
+  if (header.version < oldestFormatVersion || header.version > formatVersion)
+    throw Error("'{}' has format version {}, and this hpc-run reads versions "
+                "{} to {}; use a newer hpc-run, or compile it again",
+                file.path(), header.version, oldestFormatVersion,
+                formatVersion);
   if (file.size() < header.fileSize)
     throw Error("'{}' is cut off: it has {} of its {} bytes; copy or compile "
                 "it again",
@@ -81,30 +82,18 @@ fb::ArtifactT readTable(const File &file, const ContainerHeader &header) {
 
 void verifyBlobs(const File &file, const ContainerHeader &header,
                  std::span<const fb::Blob> blobs) {
-  // Small enough to stay in cache between the read and the hash.
-  std::vector<std::byte> buffer(size_t{128} << 10);
-  auto read = [&](uint64_t begin, uint64_t end) {
-    auto bytes = std::span(buffer).first(std::min(buffer.size(), end - begin));
-    file.read(begin, bytes);
-    return bytes;
-  };
-
   uint64_t position = sizeof(header) + header.tableSize;
   for (const fb::Blob &blob : blobs) {
     if (blob.offset() != roundUp(position, blobAlignment) ||
         blob.offset() > header.fileSize ||
         blob.size() > header.fileSize - blob.offset())
       failAsMalformed(file, "a blob is out of place");
-    if (std::ranges::any_of(read(position, blob.offset()), [](std::byte value) {
-          return value != std::byte{};
-        }))
+    if (file.readText(position, blob.offset() - position)
+            .find_first_not_of('\0') != std::string::npos)
       failAsAltered(
           file, fmt::format("the padding at byte {} is not zero", position));
-    Checksum checksum;
     position = blob.offset() + blob.size();
-    for (uint64_t at = blob.offset(); at < position; at += buffer.size())
-      checksum.add(read(at, position));
-    if (checksum.value() != blob.checksum())
+    if (Checksum::of(file, blob.offset(), position) != blob.checksum())
       failAsAltered(file,
                     fmt::format("the checksum of bytes {} to {} does not match",
                                 blob.offset(), position));

@@ -22,6 +22,12 @@ inline bool isContiguous(const fb::ViewT &view) {
   return hasStrides(view, rowMajorStrides(view.shape));
 }
 
+inline bool holdsElements(const fb::ViewT &view, fb::DType dtype,
+                          int64_t count) {
+  return view.dtype == dtype && elementCount(view.shape) == count &&
+         isContiguous(view);
+}
+
 enum class MatrixLayout : uint8_t { Plain, Transposed, Other };
 
 /// How `view`, which may repeat it along batch dimensions, sees the whole of a

@@ -1,5 +1,6 @@
 #include "runtime/driver/FindWeights.h"
 
+#include "runtime/support/Console.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Shape.h"
 #include "runtime/support/Text.h"
@@ -109,17 +110,11 @@ bool haveEqualValues(const FileTensor &first, const FileTensor &second,
   return ours == theirs;
 }
 
-bool fits(const TensorInfo &given, const fb::StoredTensorT &tensor) {
-  return given.shape == tensor.shape &&
-         (given.dtype == tensor.dtype ||
-          (isFloat(given.dtype) && isFloat(tensor.dtype)));
-}
-
 /// Whether the names of a tied tensor all have the same values.
 bool agreeOnValues(const std::vector<const FileTensor *> &all,
                    const fb::StoredTensorT &tensor) {
   return std::all_of(all.begin() + 1, all.end(), [&](const FileTensor *other) {
-    return fits(other->info, tensor) &&
+    return fitsTensor(other->info, tensor) &&
            haveEqualValues(*all.front(), *other, tensor.dtype);
   });
 }
@@ -140,61 +135,89 @@ void warnOfUnusedTensors(const fb::ArtifactT &artifact,
                  unused.begin()->first);
 }
 
+void warnOfKeptTensors(const Checkpoint &checkpoint, std::string_view noun,
+                       const std::vector<std::string> &names) {
+  if (!names.empty())
+    tell("warning: '{}' lacks {}, such as '{}'; the artifact's values are used",
+         checkpoint.path(), countOf(names.size(), noun), names.front());
+}
+
+/// Puts what the checkpoint has of `replaceable` in `sources`.
+void takeFromFile(const ArtifactFile &artifact, const Checkpoint &checkpoint,
+                  const StoredTensors &replaceable, const std::set<int> &used,
+                  const WeightSearch &search, TensorSources &sources) {
+  Renaming renaming = chooseRenaming(replaceable, checkpoint);
+  std::vector<std::string> problems, keptBuffers, keptParameters;
+  for (auto [index, tensor] : replaceable) {
+    const FileTensor *given = renaming.find(*tensor, checkpoint);
+    bool isKept = !given && sources.contains(index);
+    if (given && fitsTensor(given->info, *tensor)) {
+      sources[index] = *given;
+      if (!agreeOnValues(renaming.findAll(*tensor, checkpoint), *tensor))
+        problems.push_back(fmt::format("'{}' differ, but are tied in the "
+                                       "model; untie them and export again",
+                                       fmt::join(tensor->names, "' and '")));
+    } else if (!given && !used.contains(index) && !search.needsWholeState) {
+      continue;
+    } else if (isKept && tensor->role == fb::Role::Buffer) {
+      keptBuffers.push_back(tensor->names.front());
+    } else if (isKept && !used.contains(index)) {
+      keptParameters.push_back(tensor->names.front());
+    } else {
+      problems.push_back(
+          describeMisfit(given ? &given->info : nullptr, *tensor));
+    }
+  }
+  if (!problems.empty())
+    throw Error("the weights in '{}' do not fit '{}':{}\nGive the weights of "
+                "the model that was compiled, under its state_dict names.",
+                checkpoint.path(), artifact.path(), indentedLines(problems));
+  warnOfUnusedTensors(artifact.table(), checkpoint, renaming);
+  warnOfKeptTensors(checkpoint, "buffer", keptBuffers);
+  warnOfKeptTensors(checkpoint, "unused parameter", keptParameters);
+}
+
 } // namespace
 
 TensorSources findWeights(const ArtifactFile &artifact, const fb::EntryT &entry,
-                          const std::optional<Checkpoint> &checkpoint) {
+                          const std::optional<Checkpoint> &checkpoint,
+                          const WeightSearch &search) {
   const fb::ArtifactT &table = artifact.table();
+  std::set<int> used = tensorsUsedBy(table, entry);
   TensorSources sources;
   StoredTensors replaceable;
-  for (auto [weight, call] : weightsUsedBy(entry)) {
-    int index = table.weights[weight]->tensor;
+  for (int index = 0; index < std::ssize(table.tensors); ++index) {
     const fb::StoredTensorT &tensor = *table.tensors[index];
+    if (!used.contains(index) && !(entry.training && isModelState(tensor)))
+      continue;
     if (tensor.blob >= 0)
       sources[index] = artifact.valuesOf(tensor);
-    else if (!checkpoint)
+    else if (!checkpoint && !search.resumed.contains(index) &&
+             (used.contains(index) || search.needsWholeState))
       throw Error("'{}' was compiled without its weights, such as '{}'; give "
                   "--weights a safetensors file or a Hugging Face folder",
                   artifact.path(), tensor.names.front());
     if (tensor.role != fb::Role::Constant)
       replaceable[index] = &tensor;
   }
-  if (!checkpoint)
-    return sources;
-
-  Renaming renaming = chooseRenaming(replaceable, *checkpoint);
-  std::vector<std::string> problems, keptBuffers;
-  for (auto [index, tensor] : replaceable) {
-    const FileTensor *given = renaming.find(*tensor, *checkpoint);
-    if (given && fits(given->info, *tensor)) {
-      sources[index] = *given;
-      if (!agreeOnValues(renaming.findAll(*tensor, *checkpoint), *tensor))
-        problems.push_back(fmt::format("'{}' differ, but are tied in the "
-                                       "model; untie them and export again",
-                                       fmt::join(tensor->names, "' and '")));
-    } else if (!given && tensor->role == fb::Role::Buffer &&
-               tensor->blob >= 0) {
-      keptBuffers.push_back(tensor->names.front());
-    } else {
-      problems.push_back(fmt::format(
-          "'{}' is {}; expected {}", fmt::join(tensor->names, "' or '"),
-          given ? describeType(given->info.dtype, given->info.shape)
-                : "missing",
-          describeType(tensor->dtype, tensor->shape)));
-    }
-  }
-  if (!problems.empty())
-    throw Error("the weights in '{}' do not fit '{}':{}\nGive the weights of "
-                "the model that was compiled, under its state_dict names.",
-                checkpoint->path(), artifact.path(), indentedLines(problems));
-  warnOfUnusedTensors(table, *checkpoint, renaming);
-  if (!keptBuffers.empty())
-    fmt::println(stderr,
-                 "hpc-run: warning: '{}' lacks {}, such as '{}'; the "
-                 "artifact's values are used",
-                 checkpoint->path(), countOf(keptBuffers.size(), "buffer"),
-                 keptBuffers.front());
+  if (checkpoint)
+    takeFromFile(artifact, *checkpoint, replaceable, used, search, sources);
+  for (const auto &[index, source] : search.resumed)
+    sources[index] = source;
   return sources;
+}
+
+bool canUseWeightsFile(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+                       const WeightSearch &search) {
+  std::set<int> used = tensorsUsedBy(artifact, entry);
+  for (int index = 0; index < std::ssize(artifact.tensors); ++index) {
+    const fb::StoredTensorT &tensor = *artifact.tensors[index];
+    if (tensor.blob < 0 && !search.resumed.contains(index) &&
+        (used.contains(index) ||
+         (search.needsWholeState && isModelState(tensor))))
+      return true;
+  }
+  return search.resumed.empty();
 }
 
 } // namespace hpc

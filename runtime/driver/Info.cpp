@@ -1,8 +1,10 @@
 #include "runtime/driver/Info.h"
 
 #include "runtime/artifact/Describe.h"
+#include "runtime/artifact/Entries.h"
+#include "runtime/artifact/RankGrid.h"
 #include "runtime/artifact/Reader.h"
-#include "runtime/executor/RankWeights.h"
+#include "runtime/executor/MemoryPlan.h"
 #include "runtime/support/Shape.h"
 #include "runtime/support/Text.h"
 
@@ -24,7 +26,20 @@ std::string describeMesh(const fb::ArtifactT &artifact) {
   for (const auto &axis : artifact.mesh)
     if (axis->size > 1)
       text += fmt::format(", {} {}", axis->name, axis->size);
+  if (artifact.microbatches > 1)
+    text += fmt::format(", {} micro-batches", artifact.microbatches);
   return text;
+}
+
+std::string describeTraining(const fb::ArtifactT &artifact,
+                             const fb::EntryT &entry) {
+  TrainedTensors trained = tensorsTrainedBy(artifact, entry);
+  int64_t values = 0;
+  for (const auto &[index, windows] : trained)
+    values += elementCount(artifact.tensors[index]->shape);
+  return fmt::format("{}, on {} in {}", nameOf(entry.training->optimizer),
+                     countOf(values, "value"),
+                     countOf(trained.size(), "tensor"));
 }
 
 std::string describeWeights(const fb::ArtifactT &artifact) {
@@ -62,13 +77,17 @@ void printInfo(const std::string &path) {
   for (const auto &entry : artifact.entries) {
     fmt::println("");
     printRow("inputs", describePorts(entry->inputs));
-    printRow("outputs", describePorts(entry->outputs));
+    printRow("outputs", describePorts(producerOfOutputs(*entry).outputs));
+    if (entry->training)
+      printRow("training", describeTraining(artifact, *entry));
     printRow("calls", describeCalls(*entry));
     printRow("fallback ops", listOrNone(describeFallbacks(*entry)));
-    printRow("memory",
-             fmt::format("{} of weights and {} of arena for each rank",
-                         describeBytes(plannedWeightBytes(artifact, *entry)),
-                         describeBytes(entry->arena_bytes)));
+    MemoryPlan memory(artifact, *entry, /*evaluates=*/false);
+    printRow("memory", memory.describe() + " for each rank");
+    if (uint64_t arena = plannedArenaBytes(*entry, /*evaluates=*/true);
+        arena > memory.arena)
+      printRow("", fmt::format("{} of arena with --outputs or --check",
+                               describeBytes(arena)));
   }
 }
 

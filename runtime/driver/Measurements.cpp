@@ -12,7 +12,6 @@ using nlohmann::json;
 namespace hpc {
 namespace {
 
-using Milliseconds = std::chrono::duration<double, std::milli>;
 using Microseconds = std::chrono::duration<double, std::micro>;
 
 /// A module's name need not be valid UTF-8.
@@ -20,32 +19,40 @@ std::string toText(const json &value, int indent) {
   return value.dump(indent, ' ', false, json::error_handler_t::replace) + '\n';
 }
 
+std::vector<const fb::CallT *> unrollCalls(const fb::ArtifactT &artifact,
+                                           const fb::EntryT &entry) {
+  std::vector<const fb::CallT *> calls;
+  walkStep(
+      entry, artifact.microbatches, [](int) {},
+      [&](size_t call) { calls.push_back(entry.calls[call].get()); });
+  return calls;
+}
+
 } // namespace
 
-Measurements::Measurements(const fb::EntryT &entry, int ranks, int64_t steps,
-                           bool traced)
-    : entry(entry), ranks(ranks), steps(steps),
-      timedSteps(std::min(steps, maxTimedSteps)),
-      tracedSteps(traced ? std::min(steps, maxTracedSteps) : 0), usages(ranks),
-      stepMs(ranks * timedSteps),
-      timelines(ranks * tracedSteps * (entry.calls.size() + 1)) {}
+Measurements::Measurements(const fb::ArtifactT &artifact,
+                           const fb::EntryT &entry, int64_t steps, bool traced,
+                           int64_t firstStep)
+    : entry(entry), ranks(RankGrid(artifact).rankCount()), steps(steps),
+      firstStep(firstStep), timedSteps(std::min(steps, maxTimedSteps)),
+      tracedSteps(traced ? std::min(steps, maxTracedSteps) : 0),
+      tracedCalls(traced ? unrollCalls(artifact, entry)
+                         : std::vector<const fb::CallT *>()),
+      usages(ranks), stepMs(ranks * timedSteps),
+      timelines(ranks * tracedSteps * (tracedCalls.size() + 1)) {}
 
 std::span<Executor::TimePoint> Measurements::timeline(int rank,
                                                       int64_t step) const {
-  size_t length = entry.calls.size() + 1;
+  if (step < steps - tracedSteps)
+    return {};
+  size_t length = tracedCalls.size() + 1;
   return timelines.slice((rank * tracedSteps + step % tracedSteps) * length,
                          length);
 }
 
-void Measurements::measureStep(int rank, int64_t step,
-                               Executor &executor) const {
-  auto start = std::chrono::steady_clock::now();
-  if (step >= steps - tracedSteps)
-    executor.step(timeline(rank, step));
-  else
-    executor.step();
-  stepMs[rank * timedSteps + step % timedSteps] =
-      Milliseconds(std::chrono::steady_clock::now() - start).count();
+void Measurements::record(int rank, int64_t step, double milliseconds) const {
+  if (step >= 0)
+    stepMs[rank * timedSteps + step % timedSteps] = milliseconds;
 }
 
 StepTimes Measurements::stepTimes() const {
@@ -66,12 +73,15 @@ std::string Measurements::statsJson(int threads) const {
                 {"steps", steps},
                 {"threads", threads},
                 {"fallback_ops", describeFallbacks(entry)}};
-  for (const RankUsage &usage : usages.slice(0, ranks))
+  for (const RankUsage &usage : usages.slice(0, ranks)) {
     stats["ranks"].push_back({{"peak_rss_bytes", usage.peakResidentBytes},
                               {"parameter_bytes", usage.weightBytes},
-                              {"arena_bytes", entry.arena_bytes},
+                              {"arena_bytes", usage.arenaBytes},
                               {"bytes_sent", usage.bytesSentPerStep},
                               {"load_ms", usage.loadMs}});
+    if (entry.training)
+      stats["ranks"].back()["optimizer_bytes"] = usage.momentBytes;
+  }
   return toText(stats, 2);
 }
 
@@ -84,8 +94,8 @@ std::string Measurements::traceJson() const {
                       {"args", {{"name", fmt::format("rank {}", rank)}}}});
     for (int64_t step = steps - tracedSteps; step < steps; ++step) {
       std::span<Executor::TimePoint> times = timeline(rank, step);
-      for (size_t i = 0; i < entry.calls.size(); ++i) {
-        const fb::CallT &call = *entry.calls[i];
+      for (size_t i = 0; i < tracedCalls.size(); ++i) {
+        const fb::CallT &call = *tracedCalls[i];
         events.push_back(
             {{"ph", "X"},
              {"name", opNameOf(call)},
@@ -94,7 +104,8 @@ std::string Measurements::traceJson() const {
              {"tid", rank},
              {"ts", Microseconds(times[i] - origin).count()},
              {"dur", Microseconds(times[i + 1] - times[i]).count()},
-             {"args", {{"module", call.module_path}, {"step", step + 1}}}});
+             {"args",
+              {{"module", call.module_path}, {"step", firstStep + step}}}});
       }
     }
   }

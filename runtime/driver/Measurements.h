@@ -5,9 +5,17 @@
 
 namespace hpc {
 
+inline double millisecondsSince(Executor::TimePoint start) {
+  return std::chrono::duration<double, std::milli>(
+             std::chrono::steady_clock::now() - start)
+      .count();
+}
+
 struct RankUsage {
   uint64_t peakResidentBytes;
   uint64_t weightBytes;
+  uint64_t momentBytes;
+  uint64_t arenaBytes;
   uint64_t bytesSentPerStep;
   double loadMs;
 };
@@ -25,11 +33,16 @@ public:
   static constexpr int64_t maxTimedSteps = 1 << 18;
   static constexpr int64_t maxTracedSteps = 10;
 
-  Measurements(const fb::EntryT &entry, int ranks, int64_t steps, bool traced);
+  /// Measures `steps` steps, the first of which the trace calls `firstStep`.
+  Measurements(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+               int64_t steps, bool traced, int64_t firstStep);
 
   [[nodiscard]] RankUsage &usage(int rank) const { return usages[rank]; }
-  /// Runs one of the measured steps, without allocating.
-  void measureStep(int rank, int64_t step, Executor &executor) const;
+  /// Both count the measured steps from 0; those before are the warm-up. The
+  /// timeline is empty unless the step is to be traced.
+  [[nodiscard]] std::span<Executor::TimePoint> timeline(int rank,
+                                                        int64_t step) const;
+  void record(int rank, int64_t step, double milliseconds) const;
 
   /// A step takes as long as its slowest rank.
   [[nodiscard]] StepTimes stepTimes() const;
@@ -38,14 +51,14 @@ public:
   [[nodiscard]] std::string traceJson() const;
 
 private:
-  [[nodiscard]] std::span<Executor::TimePoint> timeline(int rank,
-                                                        int64_t step) const;
-
   const fb::EntryT &entry;
   int ranks;
   int64_t steps;
+  int64_t firstStep;
   int64_t timedSteps;
   int64_t tracedSteps;
+  /// In the order they run, once for each micro-batch.
+  std::vector<const fb::CallT *> tracedCalls;
   Executor::TimePoint origin = std::chrono::steady_clock::now();
   SharedArray<RankUsage> usages;
   /// Both by rank, then by step.

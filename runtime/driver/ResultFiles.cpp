@@ -21,33 +21,52 @@ bool isSameFile(const fs::path &a, const fs::path &b) {
 
 } // namespace
 
-ResultFiles::ResultFiles(const RunOptions &options, const fb::EntryT &entry,
+StateResult::StateResult(std::string path, StateFile contents)
+    : output(std::move(path)), contents(std::move(contents)) {
+  this->contents.begin(output.file());
+}
+
+void StateResult::writeShare(const Executor &executor, int rank) const {
+  contents.writeShare(output.file(), executor, rank);
+  output.file().sync();
+}
+
+ResultFiles::ResultFiles(const RunOptions &options,
+                         const fb::ArtifactT &artifact, const fb::EntryT &entry,
+                         const TensorSources &sources,
                          std::span<const std::string> filesRead) {
   std::vector<std::string> filesWritten;
-  auto open = [&](std::optional<AtomicFile> &file, std::string_view flag,
-                  const std::optional<std::string> &path) {
-    if (!path)
-      return;
+  auto claim = [&](std::string_view flag, const std::string &path) {
     auto refuseAny = [&](std::span<const std::string> others,
                          std::string_view use) {
       for (const std::string &other : others)
-        if (isSameFile(*path, other))
+        if (isSameFile(path, other))
           throw Error("{} would overwrite '{}', which this run {}; give "
                       "another path",
                       flag, other, use);
     };
     refuseAny(filesRead, "reads");
     refuseAny(filesWritten, "also writes");
-    file.emplace(*path);
-    filesWritten.push_back(*path);
+    return filesWritten.emplace_back(path);
   };
-  open(outputs, "--outputs", options.outputs);
-  open(stats, "--stats", options.stats);
-  open(trace, "--trace", options.trace);
+  if (options.log)
+    claim("--log", *options.log);
+  if (options.outputs)
+    outputs.emplace(claim("--outputs", *options.outputs));
+  if (options.stats)
+    stats.emplace(claim("--stats", *options.stats));
+  if (options.trace)
+    trace.emplace(claim("--trace", *options.trace));
+  if (options.gradients)
+    gradients.emplace(claim("--grads", *options.gradients),
+                      StateFile::ofGradients(artifact, entry));
+  if (options.savedWeights)
+    weights.emplace(claim("--save-weights", *options.savedWeights),
+                    StateFile::ofWeights(artifact, entry, sources));
 
   if (!outputs)
     return;
-  for (const auto &port : entry.outputs)
+  for (const auto &port : producerOfOutputs(entry).outputs)
     layout[port->name] = {port->view->dtype, port->shape};
   outputs->append(layOutSafetensors(layout));
 }
@@ -59,6 +78,10 @@ void ResultFiles::writeOutput(const fb::PortT &port, const Shard &shard,
 }
 
 void ResultFiles::commit() {
+  // The weights come first, as they cost the most to make again.
+  for (std::optional<StateResult> *state : {&weights, &gradients})
+    if (*state)
+      (*state)->output.commit();
   // The outputs come last, so that they are there only if the run succeeded.
   for (std::optional<AtomicFile> *file : {&stats, &trace, &outputs})
     if (*file)

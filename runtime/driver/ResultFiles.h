@@ -3,15 +3,27 @@
 #include "runtime/driver/RunOptions.h"
 #include "runtime/io/Shard.h"
 #include "runtime/support/AtomicFile.h"
+#include "runtime/training/StateFile.h"
 
 namespace hpc {
+
+/// --grads or --save-weights, with its disk space claimed from the start.
+struct StateResult {
+  StateResult(std::string path, StateFile contents);
+
+  void writeShare(const Executor &executor, int rank) const;
+
+  AtomicFile output;
+  StateFile contents;
+};
 
 /// The files that a run writes. All are opened before it starts, and none
 /// appears before it has succeeded.
 struct ResultFiles {
   /// Throws an Error if a path cannot be written, is given twice, or is among
   /// `filesRead`.
-  ResultFiles(const RunOptions &options, const fb::EntryT &entry,
+  ResultFiles(const RunOptions &options, const fb::ArtifactT &artifact,
+              const fb::EntryT &entry, const TensorSources &sources,
               std::span<const std::string> filesRead);
 
   /// Puts a rank's shard in its place in --outputs, if that was given.
@@ -21,6 +33,8 @@ struct ResultFiles {
 
   std::optional<AtomicFile> stats;
   std::optional<AtomicFile> trace;
+  std::optional<StateResult> gradients;
+  std::optional<StateResult> weights;
 
 private:
   std::optional<AtomicFile> outputs;

@@ -1,10 +1,15 @@
 #pragma once
 
+#include "runtime/training/Settings.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
 
 namespace hpc {
+
+/// Those of --bench: enough to touch every page and fill the caches.
+inline constexpr int benchWarmUpSteps = 3;
 
 /// The flags of hpc-run; docs/hpc-run.md describes them.
 struct RunOptions {
@@ -19,6 +24,26 @@ struct RunOptions {
   std::optional<int> threads;
   std::optional<int64_t> benchSteps;
   double timeoutSeconds = 600;
+  uint64_t seed = 0;
+
+  // For training only.
+  std::optional<std::string> data;
+  bool shiftLabels = false;
+  std::optional<int64_t> steps;
+  std::optional<double> learningRate;
+  std::optional<double> minLearningRate;
+  std::optional<int64_t> warmupSteps;
+  std::optional<Decay> decay;
+  std::optional<double> weightDecay;
+  std::optional<std::array<double, 2>> betas;
+  std::optional<double> epsilon;
+  std::optional<double> clip;
+  std::optional<std::string> gradients;
+  std::optional<std::string> savedWeights;
+  std::optional<std::string> log;
+  std::optional<std::string> checkpoint;
+  std::optional<int64_t> checkpointEvery;
+  std::optional<int64_t> checkpointsKept;
 };
 
 } // namespace hpc

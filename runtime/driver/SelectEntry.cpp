@@ -62,8 +62,11 @@ const fb::EntryT &selectEntry(const ArtifactFile &artifact,
 
   std::string accepted = fmt::format("{}", fmt::join(signatures, "; or "));
   if (!inputs)
-    throw Error("'{}' needs --inputs, a safetensors file that holds {}",
-                artifact.path(), accepted);
+    throw Error("'{}' needs --inputs, a safetensors file that holds {}{}",
+                artifact.path(), accepted,
+                artifact.table().entries.front()->training
+                    ? "; or --data, for token files"
+                    : "");
   throw Error("the inputs in '{}' do not fit '{}':{}\nIt takes {}. For other "
               "inputs, export and compile the model with those.",
               inputs->path(), artifact.path(), indentedLines(nearest),

@@ -2,63 +2,50 @@
 
 #include "runtime/artifact/Describe.h"
 #include "runtime/executor/CheckRange.h"
+#include "runtime/executor/MemoryPlan.h"
 #include "runtime/executor/TorchFallback.h"
 #include "runtime/support/Error.h"
-#include "runtime/support/Shape.h"
-
-#include <algorithm>
 
 namespace hpc {
-namespace {
-
-std::vector<std::span<std::byte>> findScratch(const fb::EntryT &entry,
-                                              std::byte *arena) {
-  std::vector<std::pair<uint64_t, uint64_t>> taken = {
-      {entry.arena_bytes, entry.arena_bytes}};
-  for (const auto &input : entry.inputs) {
-    const fb::ViewT &view = *input->view;
-    taken.emplace_back(view.offset,
-                       view.offset + byteCount(view.dtype, view.shape));
-  }
-  std::ranges::sort(taken);
-  std::vector<std::span<std::byte>> gaps;
-  uint64_t position = 0;
-  for (auto [begin, end] : taken) {
-    if (begin > position)
-      gaps.emplace_back(arena + position, arena + begin);
-    position = std::max(position, end);
-  }
-  return gaps;
-}
-
-} // namespace
 
 Executor::Executor(const ArtifactFile &artifact, const fb::EntryT &entry,
                    int rank, int threads, const TensorSources &sources,
-                   Transport &transport)
-    : threads(threads), transport(transport),
+                   Transport &transport, bool evaluates)
+    : entry(entry), threads(threads), transport(transport),
       coordinates(RankGrid(artifact.table()).coordinates(rank)),
       device(createCpuDevice(threads)),
-      weights(artifact.table(), entry, rank, sources, *device),
-      arena(Mapping::createPrivate(entry.arena_bytes)),
-      scratch(findScratch(entry, arena.data())) {
+      rankWeights(artifact.table(), entry, rank, sources, *device),
+      arena(Mapping::createPrivate(plannedArenaBytes(entry, evaluates))) {
   if (std::vector<std::byte> code = artifact.readCode(); !code.empty())
     device->loadCode(code);
-  for (const auto &call : entry.calls)
-    kernels.push_back(prepare(*call));
+  int microbatches = artifact.table().microbatches;
+  program.emplace(prepare(entry, microbatches));
+  if (evaluates && evaluationOf(entry))
+    evaluator.emplace(prepare(*evaluationOf(entry), microbatches));
+}
+
+std::byte *Executor::dataOf(const fb::ViewT &view) const {
+  std::byte *base = view.space == fb::Space::Arena
+                        ? arena.data()
+                        : rankWeights.plain(view.weight);
+  return base + view.offset;
 }
 
 std::vector<TensorView>
 Executor::bind(const std::vector<std::unique_ptr<fb::ViewT>> &views) const {
   std::vector<TensorView> bound;
-  for (const auto &view : views) {
-    std::byte *base = view->space == fb::Space::Arena
-                          ? arena.data()
-                          : weights.plain(view->weight);
-    bound.push_back(
-        {base + view->offset, view->dtype, view->shape, view->strides});
-  }
+  bound.reserve(views.size());
+  for (const auto &view : views)
+    bound.push_back({dataOf(*view), view->dtype, view->shape, view->strides});
   return bound;
+}
+
+Program Executor::prepare(const fb::EntryT &source, int microbatches) {
+  std::vector<std::unique_ptr<Kernel>> kernels;
+  kernels.reserve(source.calls.size());
+  for (const auto &call : source.calls)
+    kernels.push_back(prepare(*call));
+  return {source, microbatches, *device, arena.data(), std::move(kernels)};
 }
 
 std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call) {
@@ -70,17 +57,28 @@ std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call) {
     inputs.insert(inputs.end(), outputs.begin(), outputs.end());
     return device->prepareGenerated(op.symbol, op.rows, inputs, coordinates);
   }
-  case fb::Op::Matmul: {
-    const fb::ViewT &rhs = *call.inputs[1];
-    if (rhs.space == fb::Space::Weight && weights.packed(rhs.weight))
-      return device->prepareMatmul(inputs[0], *weights.packed(rhs.weight),
-                                   outputs[0]);
-    return device->prepareMatmul(inputs[0], inputs[1], outputs[0]);
-  }
+  case fb::Op::Matmul:
+    return prepareMatmul(call, inputs, outputs[0]);
   case fb::Op::Attention: {
     const fb::AttentionT &op = *call.op.AsAttention();
+    if (outputs.size() == 2)
+      return device->prepareAttentionForward(inputs, outputs[0], outputs[1],
+                                             op.scale, op.causal);
     return device->prepareAttention(inputs, outputs[0], op.scale, op.causal);
   }
+  case fb::Op::AttentionBackward: {
+    const fb::AttentionBackwardT &op = *call.op.AsAttentionBackward();
+    return device->prepareAttentionBackward(inputs, outputs, op.scale,
+                                            op.causal);
+  }
+  case fb::Op::ScatterAdd:
+    return device->prepareScatterAdd(inputs[0], inputs[1], outputs[0],
+                                     call.op.AsScatterAdd()->accumulate);
+  case fb::Op::Collect:
+    return device->prepareCollect(inputs[0], outputs[0],
+                                  call.op.AsCollect()->dim);
+  case fb::Op::Update:
+    return prepareUpdate(call.outputs[0]->weight, inputs, outputs[0]);
   case fb::Op::Collective:
     return transport.prepare(*call.op.AsCollective(), inputs[0], outputs[0],
                              "the collective " + describeCall(call));
@@ -95,24 +93,27 @@ std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call) {
   throw Error("internal error: a call has no op");
 }
 
-void Executor::step() {
-  for (const std::unique_ptr<Kernel> &kernel : kernels)
-    kernel->run();
+std::unique_ptr<Kernel>
+Executor::prepareMatmul(const fb::CallT &call,
+                        std::span<const TensorView> inputs,
+                        const TensorView &out) {
+  if (call.op.AsMatmul()->accumulate)
+    return device->prepareMatmulAdd(inputs[0], inputs[1], out);
+  const fb::ViewT &rhs = *call.inputs[1];
+  if (rhs.space == fb::Space::Weight && rankWeights.packed(rhs.weight))
+    return device->prepareMatmul(inputs[0], *rankWeights.packed(rhs.weight),
+                                 out);
+  return device->prepareMatmul(inputs[0], inputs[1], out);
 }
 
-void Executor::step(std::span<TimePoint> timeline) {
-  timeline[0] = std::chrono::steady_clock::now();
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    kernels[i]->run();
-    timeline[i + 1] = std::chrono::steady_clock::now();
-  }
-}
-
-void Executor::poison() {
-  // All bits set is a NaN in every float type.
-  for (std::span<std::byte> gap : scratch)
-    std::ranges::fill(gap, std::byte{0xff});
-  device->poisonScratch();
+std::unique_ptr<Kernel>
+Executor::prepareUpdate(int weight, std::span<const TensorView> inputs,
+                        const TensorView &out) {
+  fb::Optimizer optimizer = entry.training->optimizer;
+  UpdateOperands operands{inputs[0], inputs[1], inputs[2], out};
+  for (int i = 0; i < momentCount(optimizer); ++i)
+    operands.moments.emplace_back(out).data = rankWeights.moment(weight, i);
+  return device->prepareUpdate(optimizer, operands, optimizerStep);
 }
 
 } // namespace hpc

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "runtime/artifact/Reader.h"
+#include "runtime/executor/Program.h"
 #include "runtime/executor/RankWeights.h"
 #include "runtime/transport/Transport.h"
 
-#include <chrono>
+#include <optional>
 
 namespace hpc {
 
@@ -12,39 +13,62 @@ namespace hpc {
 /// list of kernels bound to them. After construction it allocates nothing.
 class Executor {
 public:
-  using TimePoint = std::chrono::steady_clock::time_point;
+  using TimePoint = Program::TimePoint;
 
-  /// Starts threads. `transport` must outlive the executor.
+  /// Starts threads. `transport` must outlive the executor. Only if it
+  /// `evaluates` does it prepare the entry's evaluation, and make room for it.
   Executor(const ArtifactFile &artifact, const fb::EntryT &entry, int rank,
-           int threads, const TensorSources &sources, Transport &transport);
+           int threads, const TensorSources &sources, Transport &transport,
+           bool evaluates = false);
+  Executor(const Executor &) = delete;
+  Executor &operator=(const Executor &) = delete;
 
+  [[nodiscard]] std::byte *dataOf(const fb::ViewT &view) const;
   /// The rank's shard of an input or output.
   [[nodiscard]] std::byte *dataOf(const fb::PortT &port) const {
-    return arena.data() + port.view->offset;
+    return dataOf(*port.view);
   }
-  [[nodiscard]] uint64_t weightBytes() const { return weights.bytes(); }
+  [[nodiscard]] const RankWeights &weights() const { return rankWeights; }
+  [[nodiscard]] uint64_t weightBytes() const { return rankWeights.bytes(); }
 
-  void step();
-  /// Also records when each call starts, and then when the last one ends.
-  void step(std::span<TimePoint> timeline);
+  /// These are the entry's; see Program.
+  void setSeed(uint64_t seed, int64_t step) { program->setSeed(seed, step); }
+  void step(std::span<TimePoint> timeline = {}) { program->run(timeline); }
+  void poison() { program->poison(); }
 
-  /// Fills all but the inputs and weights with NaN, to expose stale reads.
-  void poison();
+  /// For the Update calls of the steps that follow.
+  void setOptimizerStep(const OptimizerStep &step) { optimizerStep = step; }
+
+  /// Null unless it was asked for and exists. It and the entry overwrite each
+  /// other's inputs and outputs.
+  [[nodiscard]] Program *evaluation() {
+    return evaluator ? &*evaluator : nullptr;
+  }
+  /// Frees the memory that only the evaluation uses, until that runs again.
+  void trimArena() const { arena.discardFrom(entry.arena_bytes); }
 
 private:
   [[nodiscard]] std::vector<TensorView>
   bind(const std::vector<std::unique_ptr<fb::ViewT>> &views) const;
+  Program prepare(const fb::EntryT &source, int microbatches);
   std::unique_ptr<Kernel> prepare(const fb::CallT &call);
+  std::unique_ptr<Kernel> prepareMatmul(const fb::CallT &call,
+                                        std::span<const TensorView> inputs,
+                                        const TensorView &out);
+  std::unique_ptr<Kernel> prepareUpdate(int weight,
+                                        std::span<const TensorView> inputs,
+                                        const TensorView &out);
 
+  const fb::EntryT &entry;
   int threads;
   Transport &transport;
   std::vector<int64_t> coordinates;
   std::unique_ptr<Device> device;
-  RankWeights weights;
+  RankWeights rankWeights;
   Mapping arena;
-  /// The parts of the arena that hold no input.
-  std::vector<std::span<std::byte>> scratch;
-  std::vector<std::unique_ptr<Kernel>> kernels;
+  OptimizerStep optimizerStep;
+  std::optional<Program> program;
+  std::optional<Program> evaluator;
 };
 
 } // namespace hpc

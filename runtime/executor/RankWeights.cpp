@@ -9,7 +9,7 @@ constexpr uint64_t weightAlignment = 64;
 
 uint64_t shardBytes(const fb::ArtifactT &artifact, int index) {
   const fb::WeightT &weight = *artifact.weights[index];
-  return byteCount(artifact.tensors[weight.tensor]->dtype,
+  return byteCount(memoryTypeOf(artifact, weight),
                    RankGrid(artifact).shardOf(weight, 0).shape);
 }
 
@@ -36,13 +36,18 @@ std::unique_ptr<PackedWeight> pack(Device &device, const FileTensor &source,
 
 } // namespace
 
-std::map<int, const fb::CallT *> weightsUsedBy(const fb::EntryT &entry) {
-  std::map<int, const fb::CallT *> firstUses;
-  for (const auto &call : entry.calls)
-    for (const auto &view : call->inputs)
-      if (view->space == fb::Space::Weight)
-        firstUses.emplace(view->weight, call.get());
-  return firstUses;
+bool fitsTensor(const TensorInfo &given, const fb::StoredTensorT &tensor) {
+  return given.shape == tensor.shape &&
+         (given.dtype == tensor.dtype ||
+          (isFloat(given.dtype) && isFloat(tensor.dtype)));
+}
+
+std::string describeMisfit(const TensorInfo *given,
+                           const fb::StoredTensorT &tensor) {
+  return fmt::format(
+      "'{}' is {}; expected {}", fmt::join(tensor.names, "' or '"),
+      given ? describeType(given->dtype, given->shape) : "missing",
+      describeType(tensor.dtype, tensor.shape));
 }
 
 uint64_t plannedWeightBytes(const fb::ArtifactT &artifact,
@@ -50,6 +55,16 @@ uint64_t plannedWeightBytes(const fb::ArtifactT &artifact,
   uint64_t bytes = 0;
   for (auto [index, call] : weightsUsedBy(entry))
     bytes += shardBytes(artifact, index);
+  return bytes;
+}
+
+uint64_t plannedMomentBytes(const fb::ArtifactT &artifact,
+                            const fb::EntryT &entry) {
+  uint64_t bytes = 0;
+  for (const auto &[tensor, windows] : tensorsTrainedBy(artifact, entry))
+    for (TrainedWeight window : windows)
+      bytes += momentCount(entry.training->optimizer) *
+               shardBytes(artifact, window.weight);
   return bytes;
 }
 
@@ -62,6 +77,8 @@ RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry,
     if (!artifact.weights[index]->packable)
       plainBytes += roundUp(shardBytes(artifact, index), weightAlignment);
   memory = Mapping::createPrivate(plainBytes);
+  if (entry.training)
+    reserveMoments(artifact, entry);
 
   RankGrid grid(artifact);
   std::byte *next = memory.data();
@@ -74,12 +91,26 @@ RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry,
       totalBytes += loaded[index].packed->bytes();
       continue;
     }
-    readShard(source, shard, artifact.tensors[weight.tensor]->dtype, next);
+    readShard(source, shard, memoryTypeOf(artifact, weight), next);
     loaded[index].plain = next;
     uint64_t bytes = shardBytes(artifact, index);
     next += roundUp(bytes, weightAlignment);
     totalBytes += bytes;
   }
+}
+
+void RankWeights::reserveMoments(const fb::ArtifactT &artifact,
+                                 const fb::EntryT &entry) {
+  uint64_t end = 0;
+  for (const auto &[tensor, windows] : tensorsTrainedBy(artifact, entry)) {
+    for (TrainedWeight window : windows) {
+      for (int i = 0; i < momentCount(entry.training->optimizer); ++i) {
+        loaded[window.weight].momentOffsets.push_back(end);
+        end += roundUp(shardBytes(artifact, window.weight), weightAlignment);
+      }
+    }
+  }
+  moments = Mapping::createPrivate(end);
 }
 
 } // namespace hpc

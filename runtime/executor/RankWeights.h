@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/artifact/Entries.h"
 #include "runtime/artifact/RankGrid.h"
 #include "runtime/kernels/Device.h"
 #include "runtime/support/Mapping.h"
@@ -11,14 +12,21 @@ namespace hpc {
 /// Where the values of stored tensors are, by index into Artifact.tensors.
 using TensorSources = std::map<int, FileTensor>;
 
-/// The weights that `entry` uses, each with the first call that does.
-std::map<int, const fb::CallT *> weightsUsedBy(const fb::EntryT &entry);
+/// Whether `tensor` can be loaded from `given`.
+bool fitsTensor(const TensorInfo &given, const fb::StoredTensorT &tensor);
+/// Such as "'head.bias' is missing; expected f32[8]", where `given` is null.
+std::string describeMisfit(const TensorInfo *given,
+                           const fb::StoredTensorT &tensor);
 
-/// What one rank holds of those, before any padding that packing adds.
+/// What one rank holds of the entry's weights, before any padding that packing
+/// adds, and of the optimizer's state.
 uint64_t plannedWeightBytes(const fb::ArtifactT &artifact,
                             const fb::EntryT &entry);
+uint64_t plannedMomentBytes(const fb::ArtifactT &artifact,
+                            const fb::EntryT &entry);
 
-/// One rank's shards of the weights that one entry point uses.
+/// One rank's shards of the weights that one entry point uses, and the
+/// optimizer's moments for those that it trains.
 class RankWeights {
 public:
   RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry, int rank,
@@ -31,15 +39,24 @@ public:
   [[nodiscard]] const PackedWeight *packed(int weight) const {
     return loaded[weight].packed.get();
   }
+  /// Laid out like its weight, and zero at first.
+  [[nodiscard]] std::byte *moment(int weight, int index) const {
+    return moments.data() + loaded[weight].momentOffsets[index];
+  }
+  /// Without the moments.
   [[nodiscard]] uint64_t bytes() const { return totalBytes; }
 
 private:
   struct Loaded {
     std::byte *plain = nullptr;
     std::unique_ptr<PackedWeight> packed;
+    std::vector<uint64_t> momentOffsets;
   };
 
+  void reserveMoments(const fb::ArtifactT &artifact, const fb::EntryT &entry);
+
   Mapping memory;
+  Mapping moments;
   std::vector<Loaded> loaded;
   uint64_t totalBytes = 0;
 };

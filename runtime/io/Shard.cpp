@@ -8,6 +8,22 @@
 #include <cstring>
 
 namespace hpc {
+namespace {
+
+/// Writes each run of `shard` as `produce` gives it, in the tensor's type.
+void writeInChunks(const FileTensor &tensor, const Shard &shard,
+                   const std::function<void(Run, std::byte *)> &produce) {
+  int64_t chunk = std::min<int64_t>(elementCount(shard.sizes), 1 << 16);
+  size_t width = sizeOf(tensor.info.dtype);
+  std::vector<std::byte> buffer(chunk * width);
+  forEachRun(tensor.info.shape, shard, chunk, [&](Run run) {
+    produce(run, buffer.data());
+    tensor.file->write(tensor.info.offset + run.wholeIndex * width,
+                       std::span(buffer).first(run.count * width));
+  });
+}
+
+} // namespace
 
 Shard Shard::whole(const std::vector<int64_t> &shape) {
   return {std::vector<int64_t>(shape.size()), shape, shape};
@@ -91,6 +107,24 @@ void writeShard(const FileTensor &tensor, const Shard &shard,
         tensor.info.offset + run.wholeIndex * width,
         {static_cast<const std::byte *>(data) + run.shardIndex * width,
          run.count * width});
+  });
+}
+
+void writeShard(const FileTensor &tensor, const Shard &shard, fb::DType dtype,
+                const void *data) {
+  if (dtype == tensor.info.dtype)
+    return writeShard(tensor, shard, data);
+  writeInChunks(tensor, shard, [&](Run run, std::byte *out) {
+    element::convert(dtype,
+                     static_cast<const std::byte *>(data) +
+                         run.shardIndex * sizeOf(dtype),
+                     tensor.info.dtype, out, run.count);
+  });
+}
+
+void copyTensor(const FileTensor &from, const FileTensor &to) {
+  writeInChunks(to, Shard::whole(to.info.shape), [&](Run run, std::byte *out) {
+    readElements(from, run.wholeIndex, run.count, to.info.dtype, out);
   });
 }
 

@@ -50,5 +50,11 @@ void readShard(const FileTensor &tensor, const Shard &shard, fb::DType dtype,
 
 /// Writes the shard, without its padding, to its place in the whole tensor.
 void writeShard(const FileTensor &tensor, const Shard &shard, const void *data);
+/// Likewise, converted from `dtype`.
+void writeShard(const FileTensor &tensor, const Shard &shard, fb::DType dtype,
+                const void *data);
+
+/// Copies a whole tensor to one of the same shape, converted to its type.
+void copyTensor(const FileTensor &from, const FileTensor &to);
 
 } // namespace hpc

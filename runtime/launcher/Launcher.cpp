@@ -1,5 +1,6 @@
 #include "runtime/launcher/Launcher.h"
 
+#include "runtime/support/Console.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Host.h"
@@ -25,6 +26,9 @@ constexpr std::chrono::nanoseconds tickTime = 100ms;
 /// A peer that waits for a stopped rank can name the collective, so it gets
 /// this long to speak first.
 constexpr auto stoppedGrace = 2s;
+/// A signal this soon after the first is its echo: `timeout`, for one, signals
+/// its child and then the whole process group.
+constexpr auto echoTime = 200ms;
 
 /// What a rank leaves for the launcher, which reads it after the rank's exit.
 struct Outcome {
@@ -123,23 +127,40 @@ private:
 }
 
 std::vector<int> signalsToWatch() {
-  std::vector<int> signals(terminationSignals.begin(),
-                           terminationSignals.end());
-  // Under nohup, a hang-up is not meant for us.
-  struct sigaction hangUp{};
-  if (sigaction(SIGHUP, nullptr, &hangUp) == 0 && hangUp.sa_handler == SIG_IGN)
-    std::erase(signals, SIGHUP);
+  std::vector<int> signals = terminationSignalsToHeed();
   signals.push_back(SIGCHLD);
   return signals;
 }
 
+/// Decides which signals end the job at once.
+class SignalPolicy {
+public:
+  explicit SignalPolicy(const StopRequest *request) : request(request) {}
+
+  void handle(int signal) {
+    auto now = std::chrono::steady_clock::now();
+    if (!request || !StopRequest::isMadeBy(signal) ||
+        (firstTime && now - *firstTime > echoTime))
+      throw Interrupted{signal};
+    if (firstTime)
+      return;
+    firstTime = now;
+    request->make(signal);
+    tell("saving and stopping after this step; a second signal stops at once");
+  }
+
+private:
+  const StopRequest *request;
+  std::optional<std::chrono::steady_clock::time_point> firstTime;
+};
+
 void supervise(std::deque<RankProcess> &ranks, const sigset_t &signals,
-               std::chrono::duration<double> timeout) {
+               std::chrono::duration<double> timeout, SignalPolicy policy) {
   timespec tick{0, tickTime.count()};
   while (std::ranges::any_of(ranks, &RankProcess::isRunning)) {
     int signal = sigtimedwait(&signals, nullptr, &tick);
     if (signal > 0 && signal != SIGCHLD)
-      throw Interrupted{signal};
+      policy.handle(signal);
     for (RankProcess &rank : ranks) {
       rank.poll();
       if (signal < 0)
@@ -151,7 +172,8 @@ void supervise(std::deque<RankProcess> &ranks, const sigset_t &signals,
 } // namespace
 
 void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
-                 const std::function<void(int rank)> &rankMain) {
+                 const std::function<void(int rank)> &rankMain,
+                 const StopRequest *stopRequest) {
   // If it is inherited as ignored, exit statuses are thrown away.
   std::signal(SIGCHLD, SIG_DFL);
   BlockedSignals watched(signalsToWatch());
@@ -166,13 +188,15 @@ void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
         throw Error("cannot start rank {}: {}; check `ulimit -u`", rank,
                     lastSystemError());
       if (pid == 0) {
+        if (stopRequest)
+          stopRequest->catchSignals();
         watched.release();
         pinToCpus(cpus.cpusOf(rank));
         runRank(rank, launcher, outcomes[rank], rankMain);
       }
       ranks.emplace_back(rank, pid, outcomes[rank]);
     }
-    supervise(ranks, watched.set(), timeout);
+    supervise(ranks, watched.set(), timeout, SignalPolicy(stopRequest));
   } catch (...) {
     // Large ranks take a while to die, so start them all before reaping any.
     for (const RankProcess &rank : ranks)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/launcher/CpuPlan.h"
+#include "runtime/launcher/StopRequest.h"
 
 #include <chrono>
 #include <functional>
@@ -17,8 +18,12 @@ struct Interrupted {
 /// If a rank throws, dies, exits by itself or stays stopped for `timeout`, all
 /// are killed and one Error says why. No rank outlives this process, even if
 /// that is killed. The caller must not have started any thread.
+///
+/// A signal kills them all, unless there is a `stopRequest`: then the first one
+/// makes that request, and it is for the ranks to return.
 void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
-                 const std::function<void(int rank)> &rankMain);
+                 const std::function<void(int rank)> &rankMain,
+                 const StopRequest *stopRequest = nullptr);
 
 /// Throws an Error if this process is one of several that mpirun, srun or
 /// torchrun started: each would run the whole job, and write the same files.

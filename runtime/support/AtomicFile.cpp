@@ -18,10 +18,6 @@ namespace {
 
 constexpr mode_t newFileMode = 0666;
 
-[[noreturn]] void failToWrite(const std::string &path) {
-  throw Error("cannot write '{}': {}", path, lastSystemError());
-}
-
 File openOrFail(const fs::path &where, int flags, const std::string &path) {
   int descriptor = open(where.c_str(), flags | O_CLOEXEC, newFileMode);
   if (descriptor < 0)
@@ -52,23 +48,18 @@ fs::path followLinks(fs::path path) {
   return fs::absolute(path);
 }
 
+void copyContents(const File &from, const File &to) {
+  constexpr uint64_t chunk = 1 << 20;
+  for (uint64_t offset = 0, size = from.size(); offset < size; offset += chunk)
+    to.append(from.readText(offset, std::min(chunk, size - offset)));
+}
+
+} // namespace
+
 bool namesOpenDescriptor(const std::string &path) {
   return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
          path.starts_with("/proc/self/fd/");
 }
-
-void copyContents(const File &from, const File &to) {
-  constexpr uint64_t chunk = 1 << 20;
-  for (uint64_t offset = 0, size = from.size(); offset < size;) {
-    std::string bytes = from.readText(offset, std::min(chunk, size - offset));
-    ssize_t count = write(to.descriptor(), bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR)
-      failToWrite(to.path());
-    offset += std::max<ssize_t>(count, 0);
-  }
-}
-
-} // namespace
 
 AtomicFile::AtomicFile(std::string path) {
   if (path.empty())
@@ -109,6 +100,14 @@ void AtomicFile::commit() {
     replaceTarget();
 }
 
+std::optional<std::string> AtomicFile::commitBeside(std::string_view suffix) {
+  if (target.empty())
+    return std::nullopt;
+  target += suffix;
+  replaceTarget();
+  return target;
+}
+
 void AtomicFile::replaceTarget() {
   // A link cannot replace a file, so it takes a name of its own for a moment.
   fs::path staged = uniqueNameIn(fs::path(target).parent_path());
@@ -121,8 +120,7 @@ void AtomicFile::replaceTarget() {
           openOrFail(staged, O_WRONLY | O_CREAT | O_EXCL, contents.path());
       copyContents(contents, copy);
       // A network file system may report a full disk only now.
-      if (fsync(copy.descriptor()) != 0)
-        failToWrite(contents.path());
+      copy.sync();
     }
     if (struct stat old{}; stat(target.c_str(), &old) == 0)
       chmod(staged.c_str(), old.st_mode & ACCESSPERMS);

@@ -2,6 +2,7 @@
 
 #include "runtime/support/File.h"
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,9 @@ public:
   [[nodiscard]] const File &file() const { return contents; }
 
   void commit();
+  /// Appears under the path plus `suffix` instead, and returns that. A pipe or
+  /// device has nothing beside it, so then nothing appears.
+  std::optional<std::string> commitBeside(std::string_view suffix);
 
 private:
   void replaceTarget();
@@ -36,6 +40,9 @@ private:
   File contents;
   uint64_t appended = 0;
 };
+
+/// Such as /dev/stdout, which must be appended to even if it is a regular file.
+bool namesOpenDescriptor(const std::string &path);
 
 void writeFileAtomically(const std::string &path, std::string_view text);
 

@@ -15,4 +15,10 @@ public:
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+/// Flags that do not go together, or with the artifact.
+class UsageError : public Error {
+public:
+  using Error::Error;
+};
+
 } // namespace hpc

@@ -2,6 +2,7 @@
 
 #include "runtime/support/Error.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -22,6 +23,10 @@ struct stat statusOf(const File &file) {
 
 std::string lastSystemError() { return std::generic_category().message(errno); }
 
+void failToWrite(const std::string &path) {
+  throw Error("cannot write '{}': {}", path, lastSystemError());
+}
+
 File &File::operator=(File &&other) noexcept {
   std::swap(handle, other.handle);
   std::swap(name, other.name);
@@ -31,6 +36,13 @@ File &File::operator=(File &&other) noexcept {
 File::~File() {
   if (handle >= 0)
     close(handle);
+}
+
+File File::openForWriting(const std::string &path, int flags) {
+  int descriptor = open(path.c_str(), flags | O_CLOEXEC, DEFFILEMODE);
+  if (descriptor < 0)
+    failToWrite(path);
+  return {descriptor, path};
 }
 
 File File::openForReading(const std::string &path) {
@@ -69,9 +81,18 @@ void File::write(uint64_t offset, std::span<const std::byte> bytes) const {
     if (count < 0 && errno == EINTR)
       continue;
     if (count < 0)
-      throw Error("cannot write '{}': {}", name, lastSystemError());
+      failToWrite(name);
     bytes = bytes.subspan(count);
     offset += count;
+  }
+}
+
+void File::append(std::string_view text) const {
+  while (!text.empty()) {
+    ssize_t count = ::write(handle, text.data(), text.size());
+    if (count < 0 && errno != EINTR)
+      failToWrite(name);
+    text.remove_prefix(std::max<ssize_t>(count, 0));
   }
 }
 
@@ -82,5 +103,19 @@ std::string File::readText(uint64_t offset, uint64_t size) const {
 }
 
 uint64_t File::size() const { return statusOf(*this).st_size; }
+
+void File::reserve(uint64_t size) const {
+  auto length = static_cast<off_t>(size);
+  if (fallocate(handle, 0, 0, length) == 0)
+    return;
+  if (errno == ENOSPC || errno == EDQUOT || ftruncate(handle, length) != 0)
+    failToWrite(name);
+}
+
+void File::sync() const {
+  // Pipes, terminals and the folders of some file systems have nothing to sync.
+  if (fsync(handle) != 0 && errno != EINVAL)
+    failToWrite(name);
+}
 
 } // namespace hpc

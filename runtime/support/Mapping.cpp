@@ -37,6 +37,14 @@ Mapping Mapping::createShared(size_t size) {
   return {size, pageBytes, MAP_SHARED};
 }
 
+void Mapping::discardFrom(size_t offset) const {
+  std::byte *first = start + roundUp(offset, hugePageBytes);
+  std::byte *end =
+      static_cast<std::byte *>(region.get()) + region.get_deleter().size;
+  if (first < end)
+    madvise(first, end - first, MADV_DONTNEED);
+}
+
 void Mapping::Unmap::operator()(void *address) const { munmap(address, size); }
 
 } // namespace hpc

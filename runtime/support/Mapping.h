@@ -19,6 +19,8 @@ public:
   static Mapping createShared(size_t size);
 
   [[nodiscard]] std::byte *data() const { return start; }
+  /// Gives the pages from `offset` on back to the kernel; they read as zeros.
+  void discardFrom(size_t offset) const;
 
 private:
   struct Unmap {

@@ -3,11 +3,22 @@
 #include <array>
 #include <csignal>
 #include <span>
+#include <vector>
 
 namespace hpc {
 
 inline constexpr std::array terminationSignals = {SIGINT, SIGTERM, SIGHUP,
                                                   SIGQUIT};
+
+/// Under nohup, a hang-up is not meant for us.
+inline std::vector<int> terminationSignalsToHeed() {
+  std::vector<int> signals(terminationSignals.begin(),
+                           terminationSignals.end());
+  struct sigaction hangUp{};
+  if (sigaction(SIGHUP, nullptr, &hangUp) == 0 && hangUp.sa_handler == SIG_IGN)
+    std::erase(signals, SIGHUP);
+  return signals;
+}
 
 /// Holds back signals to this thread for as long as it lives.
 class BlockedSignals {

@@ -59,9 +59,11 @@ Exchange::Exchange(const Staging &staging, int rank, WaitPolicy policy)
   std::iota(held.begin(), held.end(), rank * Staging::slotsPerRank);
 }
 
-std::byte *Exchange::claim(std::span<const int> group, std::string_view label) {
+std::byte *Exchange::claim(std::span<const int> group, std::string_view label,
+                           bool timed) {
   ++round;
   activity = label;
+  roundIsTimed = timed;
   for (int reader : std::exchange(readers[turn()], group))
     await(reader, round - readers.size() + 1);
   return staging.slot(held[turn()]);
@@ -118,7 +120,7 @@ void Exchange::sleep(int peer, uint64_t target) {
   timespec nap{0, napTime.count()};
   ++counter.sleepers;
   for (int64_t naps = 0; !hasReached(peer, target);) {
-    if (naps * napTime >= policy.timeout)
+    if (roundIsTimed && naps * napTime >= policy.timeout)
       failAsTimedOut();
     if (futex(counter, FUTEX_WAIT, seen[peer], &nap) != 0 && errno == ETIMEDOUT)
       ++naps;

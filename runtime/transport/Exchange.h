@@ -72,8 +72,10 @@ public:
   Exchange(const Staging &staging, int rank, WaitPolicy policy);
 
   /// Starts a round and returns the slot to fill. `group` must outlive the
-  /// exchange, and `label`, which names the round in errors, the round.
-  std::byte *claim(std::span<const int> group, std::string_view label);
+  /// exchange, and `label`, which names the round in errors, the round. Unless
+  /// it is `timed`, its waits have no timeout.
+  std::byte *claim(std::span<const int> group, std::string_view label,
+                   bool timed = true);
   void publish();
   /// The peer's slot, which is valid until this rank's next publish(). Call it
   /// for every peer in the group.
@@ -94,6 +96,7 @@ private:
   WaitPolicy policy;
   uint64_t round = 0;
   std::string_view activity;
+  bool roundIsTimed = true;
   /// Rounds take these in turn: the slot to fill, and the last group to read.
   std::array<uint32_t, Staging::slotsPerRank> held{};
   std::array<std::span<const int>, Staging::slotsPerRank> readers;

@@ -204,16 +204,19 @@ public:
                                         output, std::move(label), sent);
   }
 
-  void barrier(std::string_view label) override {
-    exchange.claim(everyone, label);
+  void barrier(std::string_view label) override { meet(label, /*timed=*/true); }
+  void awaitAll() override { meet("", /*timed=*/false); }
+
+  [[nodiscard]] uint64_t bytesSent() const override { return sent; }
+
+private:
+  void meet(std::string_view label, bool timed) {
+    exchange.claim(everyone, label, timed);
     exchange.publish();
     for (int peer : everyone)
       exchange.receive(peer);
   }
 
-  [[nodiscard]] uint64_t bytesSent() const override { return sent; }
-
-private:
   RankGrid grid;
   int rank;
   Exchange exchange;

@@ -27,6 +27,10 @@ public:
   /// Returns once every rank has called it.
   virtual void barrier(std::string_view label) = 0;
 
+  /// A barrier with no timeout, to follow work whose length nobody can tell,
+  /// such as writing files.
+  virtual void awaitAll() = 0;
+
   /// All that this rank has sent; a byte counts once for each receiver.
   [[nodiscard]] virtual uint64_t bytesSent() const = 0;
 };

@@ -1,6 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-add_executable(hpc-run Main.cpp)
+add_executable(hpc-run Flags.cpp Main.cpp)
 target_compile_definitions(hpc-run PRIVATE HPC_VERSION=${HPC_VERSION_LITERAL})
 # Parsing flags takes no time, and CLI11 is slow to optimise.
 target_compile_options(hpc-run PRIVATE -O0)

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+namespace hpc::validation {
+
+/// Throws an Error unless the entry's loops, updates and Training table agree
+/// with each other. Its views and calls must have been checked.
+void checkStep(const fb::EntryT &entry, const fb::ArtifactT &artifact);
+
+} // namespace hpc::validation

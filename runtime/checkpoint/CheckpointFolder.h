@@ -1,0 +1,51 @@
+#pragma once
+
+#include "runtime/checkpoint/SavedRun.h"
+
+#include <set>
+
+namespace hpc {
+
+/// A folder of checkpoints, each in a folder named after its step. One gets
+/// that name only when it is whole, and loses it before any of it is removed.
+class CheckpointFolder {
+public:
+  /// Creates the folder if need be, and locks it for as long as this process or
+  /// one that it forks lives. Throws an Error if it cannot be written, or if
+  /// another job has it.
+  CheckpointFolder(std::filesystem::path path, int64_t keep);
+
+  /// Null if there is no checkpoint yet. Warns of each damaged one that it
+  /// passes over, and throws an Error if that leaves none.
+  std::unique_ptr<SavedRun> openNewest(const ArtifactFile &artifact,
+                                       const fb::EntryT &entry);
+
+  /// Throws an Error unless the disk has room for a checkpoint of that size.
+  void requireRoomFor(uint64_t bytes) const;
+
+  [[nodiscard]] std::filesystem::path pathOf(int64_t step) const;
+  /// Where the next checkpoint is put together.
+  [[nodiscard]] std::filesystem::path draftPath() const;
+
+  void createDraft() const;
+  /// Makes the draft, whose files are on the disk, the checkpoint of `step`.
+  /// Only then does it remove those that are no longer wanted.
+  void publishDraft(int64_t step);
+  /// Removes what an unfinished save or removal left. Best effort.
+  void removeLeftovers() const;
+
+private:
+  void acquireLock();
+  /// Newest first.
+  [[nodiscard]] std::vector<int64_t> listSteps() const;
+  void remove(int64_t step) const;
+  void prune(int64_t newest);
+
+  std::filesystem::path root;
+  int64_t keep;
+  File lock;
+  /// These do not count among the ones that are kept.
+  std::set<int64_t> damaged;
+};
+
+} // namespace hpc

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "runtime/checkpoint/Manifest.h"
+#include "runtime/training/Trainer.h"
+
+#include <filesystem>
+
+namespace hpc {
+
+/// One checkpoint, verified and matched to the entry that will carry it on.
+class SavedRun {
+public:
+  /// Throws an UnfitCheckpoint if it is of another model, optimizer or version,
+  /// and a plain Error if any byte is not as it was written.
+  SavedRun(const std::filesystem::path &folder, const ArtifactFile &artifact,
+           const fb::EntryT &entry);
+  SavedRun(const SavedRun &) = delete;
+  SavedRun &operator=(const SavedRun &) = delete;
+
+  [[nodiscard]] const std::filesystem::path &path() const { return folder; }
+  [[nodiscard]] std::vector<std::string> filePaths() const;
+  [[nodiscard]] TrainingPosition position() const { return manifest.position; }
+  [[nodiscard]] const TensorSources &weights() const { return weightSources; }
+  [[nodiscard]] const MomentSources &moments() const { return momentSources; }
+
+  /// A line for each setting that was another when it was saved.
+  [[nodiscard]] std::vector<std::string>
+  describeChanges(const RunSettings &now) const;
+
+private:
+  [[nodiscard]] SafetensorsFile openVerified(const std::string &name) const;
+  /// Both return what does not fit.
+  std::vector<std::string> matchWeights(const fb::ArtifactT &artifact,
+                                        const fb::EntryT &entry);
+  std::vector<std::string> matchMoments(const fb::ArtifactT &artifact,
+                                        const fb::EntryT &entry);
+
+  std::filesystem::path folder;
+  Manifest manifest;
+  SafetensorsFile model;
+  SafetensorsFile optimizer;
+  TensorSources weightSources;
+  MomentSources momentSources;
+};
+
+} // namespace hpc

@@ -1,0 +1,107 @@
+// What a forward run and a training run share.
+#pragma once
+
+#include "runtime/driver/Feed.h"
+#include "runtime/driver/FindWeights.h"
+#include "runtime/driver/Measurements.h"
+#include "runtime/driver/OutputCheck.h"
+#include "runtime/driver/ResultFiles.h"
+#include "runtime/launcher/Launcher.h"
+#include "runtime/transport/Exchange.h"
+
+namespace hpc {
+
+/// How one kind of run differs before it starts.
+struct JobScope {
+  int64_t firstMeasuredStep = 1;
+  int64_t measuredSteps = 1;
+  WeightSearch weights;
+  /// Besides those that the flags name.
+  std::vector<std::string> filesRead;
+};
+
+/// All that is opened and checked before the ranks are forked, and that they
+/// inherit.
+class Job {
+public:
+  Job(const RunOptions &options, const ArtifactFile &artifact, const Feed &feed,
+      const JobScope &scope);
+
+  void launch(const std::function<void(int rank)> &rankMain,
+              const StopRequest *stopRequest = nullptr) const;
+  /// Writes the result files, and prints the times and the check's verdict.
+  void conclude();
+
+  [[nodiscard]] bool wantsOutputs() const {
+    return options.outputs || options.check;
+  }
+
+  const RunOptions &options;
+  const ArtifactFile &artifact;
+  const Feed &feed;
+  const fb::EntryT &entry;
+  const RankGrid grid;
+  const std::optional<Checkpoint> weightsFile;
+  const TensorSources sources;
+  ResultFiles results;
+
+private:
+  friend class JobRank;
+
+  const int64_t firstMeasuredStep;
+  const std::chrono::duration<double> timeout;
+  const bool poisons;
+  std::optional<OutputCheck> check;
+  Staging staging;
+  CpuPlan cpus;
+  Measurements measurements;
+};
+
+/// One rank of a job, in its own process.
+class JobRank {
+public:
+  /// Loads the rank's weights, and prepares its kernels.
+  JobRank(const Job &job, int index);
+
+  /// Ends the loading, and waits for the other ranks to end theirs.
+  void start();
+
+  /// Has `run` do one step, on the timeline that it is given, and measures that
+  /// without allocating. Returns the milliseconds.
+  template <typename Run>
+  double measureStep(int64_t step, Run run) {
+    poison(executor);
+    int64_t measured = step - job.firstMeasuredStep;
+    uint64_t sentBefore = transport->bytesSent();
+    auto begin = std::chrono::steady_clock::now();
+    run(job.measurements.timeline(index, measured));
+    double milliseconds = millisecondsSince(begin);
+    job.measurements.record(index, measured, milliseconds);
+    usage.bytesSentPerStep = transport->bytesSent() - sentBefore;
+    return milliseconds;
+  }
+
+  /// Only if HPC_POISON asks for it.
+  template <typename Runnable>
+  void poison(Runnable &runnable) const {
+    if (job.poisons)
+      runnable.poison();
+  }
+
+  /// Writes and checks this rank's share of the outputs in the arena.
+  void deliverOutputs() const;
+  /// The rank's last act, so that its peak covers all else.
+  void recordUsage() const;
+
+private:
+  const Job &job;
+  RankUsage &usage;
+  Executor::TimePoint loadStart = std::chrono::steady_clock::now();
+
+public:
+  const int index;
+  const std::unique_ptr<Transport> transport;
+  Executor executor;
+};
+
+} // namespace hpc

@@ -1,0 +1,135 @@
+#include "runtime/driver/TrainingRun.h"
+
+#include "runtime/driver/TrainingFlags.h"
+#include "runtime/driver/TrainingLoop.h"
+#include "runtime/support/Console.h"
+#include "runtime/support/Text.h"
+
+#include <csignal>
+
+namespace hpc {
+namespace {
+
+constexpr int64_t defaultCheckpointsKept = 3;
+
+void announceResume(const SavedRun &resumed, const RunSettings &settings) {
+  tell("resuming after step {}, from '{}'", resumed.position().steps,
+       resumed.path().string());
+  if (auto changes = resumed.describeChanges(settings); !changes.empty())
+    tell("warning: the run goes on with other settings than it was saved "
+         "with:{}",
+         indentedLines(changes));
+}
+
+/// Running a finished job again is no error, and can still give its weights.
+void dropResultsOfSteps(RunOptions &options, int64_t stepsDone) {
+  if (options.check)
+    throw Error("--check has no step to check: the checkpoint is at step {} "
+                "already; raise --steps",
+                stepsDone);
+  tell("{} done already, so none is left to train; for more, raise --steps",
+       countOf(stepsDone, "step") + (stepsDone == 1 ? " is" : " are"));
+  for (auto *path :
+       {&options.outputs, &options.gradients, &options.stats, &options.trace})
+    if (auto dropped = std::exchange(*path, std::nullopt))
+      tell("warning: with no step, '{}' is not written", *dropped);
+}
+
+void checkBatches(const Batches &batches, int64_t stepsDone,
+                  int64_t totalSteps) {
+  tell("data: {}", batches.describe());
+  if (!batches.checkSteps(stepsDone, totalSteps))
+    tell("note: there are too many tokens to check them all now; the rest are "
+         "checked as they are read");
+}
+
+/// Says where the work of an unfinished run is.
+void reportEarlyEnd(Job &job, const TrainingOutcome &outcome,
+                    const std::optional<CheckpointFolder> &folder) {
+  tell("stopped after {}", countOf(outcome.stepsDone, "step"));
+  if (outcome.stepsSaved > 0)
+    tell("the same command resumes from '{}'",
+         folder->pathOf(outcome.stepsSaved).string());
+  if (!outcome.wroteWeights)
+    return;
+  // Under its own name, the file would pass for that of a finished run.
+  if (auto path = job.results.weights->output.commitBeside(
+          fmt::format(".step-{}", outcome.stepsDone)))
+    tell("the weights so far are in '{}'", *path);
+}
+
+} // namespace
+
+void runTraining(RunOptions options, const ArtifactFile &artifact,
+                 const Feed &feed) {
+  // Ctrl-C also ends a `tee` that reads our messages; that must not end the
+  // save.
+  std::signal(SIGPIPE, SIG_IGN);
+  const fb::EntryT &entry = feed.entry();
+  TrainingSettings settings = settingsFrom(options, entry.training->optimizer);
+  int64_t totalSteps = settings.schedule.totalSteps;
+
+  std::optional<CheckpointFolder> folder;
+  std::unique_ptr<SavedRun> resumed;
+  RunSettings recorded;
+  if (options.checkpoint) {
+    folder.emplace(*options.checkpoint,
+                   options.checkpointsKept.value_or(defaultCheckpointsKept));
+    resumed = folder->openNewest(artifact, entry);
+    recorded = describeSettings(settings, feed);
+  }
+  int64_t stepsDone = resumed ? resumed->position().steps : 0;
+  bool hasStepsLeft = stepsDone < totalSteps;
+  if (!hasStepsLeft)
+    dropResultsOfSteps(options, stepsDone);
+  else if (resumed)
+    announceResume(*resumed, recorded);
+
+  int64_t unmeasured = options.benchSteps ? benchWarmUpSteps : stepsDone;
+  JobScope scope{
+      .firstMeasuredStep = unmeasured + 1,
+      .measuredSteps = std::max<int64_t>(totalSteps - unmeasured, 0),
+      .weights = {.needsWholeState = options.savedWeights.has_value()}};
+  if (resumed) {
+    scope.weights.resumed = resumed->weights();
+    scope.filesRead = resumed->filePaths();
+  }
+  Job job(options, artifact, feed, scope);
+  std::optional<CheckpointWriter> checkpoints;
+  if (folder && hasStepsLeft)
+    checkpoints.emplace(*folder, artifact, entry, job.sources, recorded);
+  if (feed.batches() && hasStepsLeft)
+    checkBatches(*feed.batches(), stepsDone, totalSteps);
+  std::optional<StepLog> log;
+  if (options.log)
+    log.emplace(*options.log, stepsDone);
+
+  StopRequest stopRequest;
+  TrainingContext context{
+      settings, resumed.get(), checkpoints ? &*checkpoints : nullptr,
+      log ? &*log : nullptr,
+      folder || options.savedWeights ? &stopRequest : nullptr};
+  SharedArray<TrainingOutcome> shared(1);
+  job.launch(
+      [&](int rank) {
+        TrainingOutcome own = trainRank(job, context, rank);
+        if (rank == 0)
+          shared[0] = own;
+      },
+      context.stopRequest);
+
+  const TrainingOutcome &outcome = shared[0];
+  if (outcome.stepsDone < totalSteps)
+    reportEarlyEnd(job, outcome, folder);
+  else
+    job.conclude();
+  if (outcome.failure.front() != '\0')
+    throw Error("{}", outcome.failure.data());
+  if (stopRequest.signal())
+    throw Interrupted{stopRequest.signal()};
+  if (!folder && !options.savedWeights && !options.benchSteps)
+    tell("note: the trained weights are not kept; give --save-weights or "
+         "--checkpoint for that");
+}
+
+} // namespace hpc

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/driver/Feed.h"
+
+namespace hpc {
+
+/// Trains the feed's entry point, from the newest checkpoint if there is one.
+/// Throws an Error, or Interrupted, once all that can be saved is.
+void runTraining(RunOptions options, const ArtifactFile &artifact,
+                 const Feed &feed);
+
+} // namespace hpc

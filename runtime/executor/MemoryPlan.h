@@ -1,0 +1,26 @@
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+#include <string>
+
+namespace hpc {
+
+/// The evaluation never runs during a step, so the two share their memory.
+uint64_t plannedArenaBytes(const fb::EntryT &entry, bool evaluates);
+
+/// The bytes that each rank needs for an entry point.
+struct MemoryPlan {
+  MemoryPlan(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+             bool evaluates);
+
+  [[nodiscard]] uint64_t total() const { return weights + moments + arena; }
+  /// Such as "1.0 MiB of weights and 2.5 MiB of arena".
+  [[nodiscard]] std::string describe() const;
+
+  uint64_t weights;
+  uint64_t moments;
+  uint64_t arena;
+};
+
+} // namespace hpc

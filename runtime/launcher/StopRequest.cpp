@@ -1,0 +1,26 @@
+#include "runtime/launcher/StopRequest.h"
+
+#include "runtime/support/Signals.h"
+
+namespace hpc {
+namespace {
+
+const StopRequest *listeningRequest = nullptr;
+
+} // namespace
+
+bool StopRequest::isMadeBy(int signal) {
+  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP;
+}
+
+void StopRequest::catchSignals() const {
+  listeningRequest = this;
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { listeningRequest->make(signal); };
+  action.sa_flags = SA_RESTART;
+  for (int signal : terminationSignalsToHeed())
+    if (isMadeBy(signal))
+      sigaction(signal, &action, nullptr);
+}
+
+} // namespace hpc

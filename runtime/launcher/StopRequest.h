@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/support/Mapping.h"
+
+#include <atomic>
+
+namespace hpc {
+
+/// Turns a signal to any process of the job into a request, which the ranks
+/// heed when they are ready. Create it before forking them.
+class StopRequest {
+public:
+  /// SIGQUIT is not among them, so that it still ends a job at once.
+  static bool isMadeBy(int signal);
+
+  void make(int signal) const { received[0] = signal; }
+  /// The signal that asked the job to stop; zero if none has.
+  [[nodiscard]] int signal() const { return received[0]; }
+
+  /// From now on, such signals to this process make the request. A terminal,
+  /// like a cluster's scheduler, signals the ranks as well as their launcher.
+  void catchSignals() const;
+
+private:
+  SharedArray<std::atomic<int>> received{1};
+};
+
+} // namespace hpc

@@ -1,0 +1,40 @@
+#include "runtime/support/Console.h"
+
+#include <cstdlib>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+namespace hpc {
+namespace {
+
+/// One write, so that the lines of several processes do not mix.
+void replaceLine(std::string_view text, std::string_view end) {
+  constexpr std::string_view eraseLine = "\r\033[K";
+  fmt::memory_buffer bytes;
+  fmt::format_to(fmt::appender(bytes), "{}{}{}",
+                 consoleIsTerminal() ? eraseLine : "", text, end);
+  [[maybe_unused]] ssize_t count =
+      write(STDERR_FILENO, bytes.data(), bytes.size());
+}
+
+} // namespace
+
+bool consoleIsTerminal() {
+  static const bool isTerminal = [] {
+    const char *kind = std::getenv("TERM");
+    return isatty(STDERR_FILENO) && (!kind || std::string_view(kind) != "dumb");
+  }();
+  return isTerminal;
+}
+
+void printLine(std::string_view text) { replaceLine(text, "\n"); }
+
+void showStatus(std::string_view text) {
+  // A line that wraps cannot be rewritten.
+  if (winsize size{};
+      ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0)
+    text = text.substr(0, size.ws_col - 1);
+  replaceLine(text, "");
+}
+
+} // namespace hpc

@@ -1,0 +1,26 @@
+// Messages on standard error during a run. They never throw, so a closed
+// terminal or pipe costs no work, and short ones allocate nothing.
+#pragma once
+
+#include <fmt/format.h>
+
+namespace hpc {
+
+/// Whether standard error can show a line that is rewritten.
+bool consoleIsTerminal();
+
+/// Prints a line, in place of any status.
+void printLine(std::string_view text);
+/// On a terminal, shows `text` until the next line or status replaces it.
+void showStatus(std::string_view text);
+
+/// Prints a line that starts with "hpc-run: ".
+template <typename... Args>
+void tell(fmt::format_string<Args...> format, Args &&...args) {
+  fmt::memory_buffer line;
+  line.append(std::string_view("hpc-run: "));
+  fmt::format_to(fmt::appender(line), format, std::forward<Args>(args)...);
+  printLine({line.data(), line.size()});
+}
+
+} // namespace hpc

@@ -1,0 +1,47 @@
+#include "runtime/training/Trainer.h"
+
+#include <cmath>
+
+namespace hpc {
+
+void Trainer::resume(TrainingPosition from, const MomentSources &moments) {
+  reached = from;
+  RankGrid grid(artifact);
+  for (const auto &[tensor, windows] : tensorsTrainedBy(artifact, entry))
+    for (TrainedWeight window : windows)
+      for (int i = 0; i < momentCount(entry.training->optimizer); ++i)
+        readShard(moments.at(tensor).at(i),
+                  grid.shardOf(*artifact.weights[window.weight], rank),
+                  fb::DType::F32, executor.weights().moment(window.weight, i));
+}
+
+StepResult Trainer::step(std::span<Executor::TimePoint> timeline) {
+  int64_t step = reached.steps + 1;
+  double rate = settings.schedule.rateAt(step);
+  executor.setSeed(settings.seed, step);
+  executor.setOptimizerStep({.learningRate = rate,
+                             .weightDecay = settings.weightDecay,
+                             .beta1 = settings.betas[0],
+                             .beta2 = settings.betas[1],
+                             .epsilon = settings.epsilon,
+                             .clip = settings.clip,
+                             .count = reached.updates + 1});
+  executor.step(timeline);
+
+  float loss = readScalar(*entry.training->loss);
+  float norm = readScalar(*entry.training->gradient_norm);
+  bool skipped = !std::isfinite(loss) || !std::isfinite(norm);
+  reached = {step, reached.updates + (skipped ? 0 : 1)};
+  return {step, loss, norm, rate, skipped};
+}
+
+void Trainer::evaluate() {
+  executor.evaluation()->setSeed(settings.seed, reached.steps + 1);
+  executor.evaluation()->run();
+}
+
+float Trainer::readScalar(const fb::ViewT &view) const {
+  return *reinterpret_cast<const float *>(executor.dataOf(view));
+}
+
+} // namespace hpc

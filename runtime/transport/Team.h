@@ -1,0 +1,51 @@
+#pragma once
+
+#include "runtime/artifact/RankGrid.h"
+#include "runtime/support/Error.h"
+#include "runtime/transport/Transport.h"
+
+#include <array>
+
+namespace hpc {
+
+/// An Error that every rank throws at the same point, so all can go on after
+/// it.
+class TeamError : public Error {
+public:
+  using Error::Error;
+};
+
+/// Lets all ranks decide and fail as one. Each method is a collective.
+class Team {
+public:
+  Team(Transport &transport, const RankGrid &grid, int rank);
+  Team(const Team &) = delete;
+  Team &operator=(const Team &) = delete;
+
+  [[nodiscard]] int rank() const { return self; }
+  [[nodiscard]] int size() const { return ranks; }
+
+  /// The largest of the ranks' values. It allocates nothing.
+  int64_t max(int64_t value);
+
+  /// Runs `work`, and waits for every rank's, however long that takes. If any
+  /// throws, all throw a TeamError with the message of one that did.
+  void together(const std::function<void()> &work);
+  /// Likewise, but only rank 0 works.
+  void delegate(const std::function<void()> &work);
+
+private:
+  template <typename Value>
+  struct Maximum {
+    Value own{}, agreed{};
+    std::unique_ptr<Kernel> reduce;
+  };
+
+  Transport &transport;
+  int self;
+  int ranks;
+  Maximum<int64_t> number;
+  Maximum<std::array<char, 4096>> message;
+};
+
+} // namespace hpc
