@@ -37,17 +37,31 @@ def ViewOp : Exec_Op<"view"> {
 
 class Exec_PortOp<string mnemonic> : Exec_Op<mnemonic> {
   let description = "`whole` is the tensor's whole type, with its sharding.";
-  let arguments = (ins StrAttr:$port, Exec_View:$view,
-                       TypeAttrOf<AnyRankedTensor>:$whole);
+  dag common = (ins StrAttr:$port, Exec_View:$view,
+                    TypeAttrOf<AnyRankedTensor>:$whole);
+  let arguments = common;
   let assemblyFormat = "$port $view attr-dict `:` type($view) `of` $whole";
 }
 
 def InputOp : Exec_PortOp<"input"> {
   let summary = "Where the rank's shard of an input is put before the step";
+  let arguments = !con(common, (ins OptionalAttr<Hpc_Int>:$vocabulary));
 }
 
 def OutputOp : Exec_PortOp<"output"> {
   let summary = "Where the rank's shard of an output lies after the step";
+}
+
+def SeedOp : Exec_Op<"seed"> {
+  let summary = "Where the key of the step's random numbers is put before it";
+  let arguments = (ins Exec_View:$view);
+  let assemblyFormat = "$view attr-dict `:` type($view)";
+}
+
+def LoopOp : Exec_Op<"loop", [SingleBlock, NoTerminator, NoRegionArguments]> {
+  let summary = "Calls that run once for each micro-batch";
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$region attr-dict";
 }
 
 def Call : OpInterface<"Call"> {
@@ -75,13 +89,30 @@ def GeneratedOp : Exec_CallOp<"generated",
   let summary = "Runs a generated kernel";
 }
 
-def MatmulOp : Exec_CallOp<"matmul", (ins)> {
+def MatmulOp : Exec_CallOp<"matmul", (ins UnitAttr:$accumulate)> {
   let summary = "Multiplies matrices";
 }
 
 def AttentionOp : Exec_CallOp<"attention",
     (ins F32Attr:$scale, UnitAttr:$causal)> {
   let summary = "Runs the fused attention kernel";
+}
+
+def AttentionBackwardOp : Exec_CallOp<"attention_backward",
+    (ins F32Attr:$scale, UnitAttr:$causal)> {
+  let summary = "Computes the gradients of an attention";
+}
+
+def ScatterAddOp : Exec_CallOp<"scatter_add", (ins UnitAttr:$accumulate)> {
+  let summary = "Sums rows by id";
+}
+
+def CollectOp : Exec_CallOp<"collect", (ins Hpc_Int:$dim), "`dim` $dim"> {
+  let summary = "Copies to this micro-batch's block of the output";
+}
+
+def UpdateOp : Exec_CallOp<"update", (ins)> {
+  let summary = "Runs the optimizer on one weight";
 }
 
 def CollectiveOp : Exec_CallOp<"collective",

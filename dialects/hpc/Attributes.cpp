@@ -19,6 +19,9 @@ LogicalResult MeshAttr::verify(EmitError emitError,
                        << sizes.size() << " sizes";
   if (llvm::any_of(sizes, [](int64_t size) { return size < 1; }))
     return emitError() << "the sizes of a mesh must be positive";
+  if (!names.empty() &&
+      llvm::is_contained(names.drop_back(), microbatchAxisName))
+    return emitError() << "micro-batches must be the last axis of a mesh";
   return success();
 }
 
@@ -27,6 +30,11 @@ int64_t MeshAttr::sizeOf(ArrayRef<int64_t> axes) const {
   for (int64_t axis : axes)
     ranks *= getSizes()[axis];
   return ranks;
+}
+
+int64_t MeshAttr::find(StringRef name) const {
+  const auto *found = llvm::find(getNames(), name);
+  return found == getNames().end() ? -1 : found - getNames().begin();
 }
 
 LogicalResult ShardingAttr::verify(EmitError emitError,
@@ -100,6 +108,16 @@ MeshAttr meshOf(Operation *op) {
     if (auto mesh = op->getAttrOfType<MeshAttr>(meshAttrName))
       return mesh;
   return {};
+}
+
+int64_t findAxis(Operation *op, StringRef name) {
+  MeshAttr mesh = meshOf(op);
+  return mesh ? mesh.find(name) : -1;
+}
+
+int64_t axisSizeOf(Operation *op, StringRef name) {
+  const int64_t axis = findAxis(op, name);
+  return axis < 0 ? 1 : meshOf(op).sizeOf(axis);
 }
 
 int64_t productOf(ArrayRef<int64_t> sizes) {

@@ -37,9 +37,21 @@ inline constexpr llvm::StringLiteral meshAttrName = "hpc.mesh";
 inline constexpr llvm::StringLiteral portNameAttrName = "hpc.name";
 /// Likewise, after partitioning: its whole type, with its sharding.
 inline constexpr llvm::StringLiteral wholeTypeAttrName = "hpc.whole";
+/// On the result of a function that is to be trained: it is the loss.
+inline constexpr llvm::StringLiteral lossAttrName = "hpc.loss";
+/// On a function: the training step whose other outputs it computes.
+inline constexpr llvm::StringLiteral evaluatesAttrName = "hpc.evaluates";
+
+inline constexpr llvm::StringLiteral dpAxisName = "dp";
+inline constexpr llvm::StringLiteral dpShardAxisName = "dp_shard";
+inline constexpr llvm::StringLiteral microbatchAxisName = "microbatch";
 
 /// The mesh of the module around `op`, or null.
 MeshAttr meshOf(Operation *op);
+/// The position of an axis of that mesh, or -1.
+int64_t findAxis(Operation *op, StringRef name);
+/// The size of that axis, or 1.
+int64_t axisSizeOf(Operation *op, StringRef name);
 
 inline RankedTensorType typeOf(Value value) {
   return cast<RankedTensorType>(value.getType());

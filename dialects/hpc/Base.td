@@ -34,7 +34,8 @@ def Hpc_UnaryKind : Hpc_Enum<"UnaryKind", [
   "neg", "abs", "not", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt",
   "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid"]>;
 def Hpc_BinaryKind : Hpc_Enum<"BinaryKind", [
-  "add", "sub", "mul", "div", "rem", "pow", "max", "min", "and", "or", "xor"]>;
+  "add", "sub", "mul", "div", "rem", "pow", "max", "min", "and", "or", "xor",
+  "hash"]>;
 def Hpc_Predicate : Hpc_Enum<"Predicate", ["eq", "ne", "lt", "le", "gt", "ge"]>;
 def Hpc_Reduction : Hpc_Enum<"Reduction", ["sum", "max", "min"]>;
 def Hpc_Role : Hpc_Enum<"Role", ["parameter", "buffer"]>;
@@ -56,7 +57,8 @@ def Hpc_MeshAttr : AttrDef<Hpc_Dialect, "Mesh"> {
   let summary = "The ranks, as a grid with named axes";
   let description = [{
     The module's `hpc.mesh`, such as `#hpc.mesh<["dp", "tp"], [2, 4]>`.
-    Shardings and collectives name an axis by its position.
+    Shardings and collectives name an axis by its position. A last axis named
+    "microbatch" lies in time: each rank takes its positions one after another.
   }];
   let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$names,
                         ArrayRefParameter<"int64_t">:$sizes);
@@ -65,6 +67,8 @@ def Hpc_MeshAttr : AttrDef<Hpc_Dialect, "Mesh"> {
   let extraClassDeclaration = [{
     /// The number of ranks that `axes` span.
     int64_t sizeOf(::llvm::ArrayRef<int64_t> axes) const;
+    /// The position of the axis `name`, or -1.
+    int64_t find(::llvm::StringRef name) const;
   }];
 }
 

@@ -11,6 +11,7 @@ hpc_mlir_library(hpc_dialect
   Index.cpp
   OpArithmetic.cpp
   OpDecompositions.cpp
+  OpDerivatives.cpp
   OpFolders.cpp
   OpMovement.cpp
   OpShapes.cpp

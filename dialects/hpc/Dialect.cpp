@@ -35,6 +35,8 @@ Operation *HpcDialect::materializeConstant(mlir::OpBuilder &builder,
 
 LogicalResult HpcDialect::verifyOperationAttribute(Operation *op,
                                                    mlir::NamedAttribute attr) {
+  if (attr.getName() == evaluatesAttrName)
+    return success();
   if (attr.getName() != meshAttrName)
     return op->emitError() << "unknown attribute " << attr.getName();
   if (!isa<mlir::ModuleOp>(op) || !isa<MeshAttr>(attr.getValue()))

@@ -15,7 +15,8 @@ def Shardable : Hpc_Interface<"Shardable"> {
     InterfaceMethod<[{
         Adapts the op to its shard, if new shapes are not enough. `start`
         builds the scalar at which this rank's share of an operand's dimension
-        begins, or returns null if the dimension is whole.
+        begins, or returns null if the dimension is whole. Results are numbered
+        after the operands.
       }], "void", "localize",
       (ins "::mlir::OpBuilder &":$builder,
            "::llvm::function_ref<::mlir::Value(unsigned, int64_t)>":$start),
@@ -28,6 +29,15 @@ def Decomposable : Hpc_Interface<"Decomposable"> {
   let methods = [
     InterfaceMethod<"Builds those ops.", "::mlir::Value", "decompose",
       (ins "::hpc::TensorBuilder &":$builder)>,
+  ];
+}
+
+def Differentiable : Hpc_Interface<"Differentiable"> {
+  let description = "An op that a gradient can pass through.";
+  let methods = [
+    InterfaceMethod<"Gives its operands their part of its result's gradient.",
+      "void", "differentiate",
+      (ins "::hpc::Backward &":$backward, "::mlir::Value":$gradient)>,
   ];
 }
 
@@ -56,6 +66,14 @@ def StridedReader : Hpc_Interface<"StridedReader"> {
     InterfaceMethod<"Whether it can read an operand in this layout.",
       "bool", "canRead",
       (ins "unsigned":$operand, "const ::hpc::Strided &":$layout)>,
+  ];
+}
+
+def InPlace : Hpc_Interface<"InPlace"> {
+  let description = "An op whose result may take over the memory of `base`.";
+  let methods = [
+    InterfaceMethod<"That operand, or null. Nothing else may use it.",
+      "::mlir::TypedValue<::mlir::RankedTensorType>", "getBase">,
   ];
 }
 

@@ -104,6 +104,25 @@ Value wholePower(ElementEmitter &emitter, Value base, int exponent) {
   return exponent < 0 ? b.create<arith::DivFOp>(one, power) : power;
 }
 
+/// SplitMix64, by Steele, Lea and Flood: its state after `count` + 1 steps from
+/// `start`, and then its finaliser.
+Value splitMix(ElementEmitter &emitter, Value start, Value count) {
+  mlir::ImplicitLocOpBuilder &b = emitter.getBuilder();
+  auto word = [&](uint64_t bits) -> Value {
+    return b.create<arith::ConstantOp>(mlir::DenseElementsAttr::get(
+        cast<mlir::ShapedType>(start.getType()), llvm::APInt(64, bits)));
+  };
+  auto fold = [&](Value x, uint64_t shift) -> Value {
+    return b.create<arith::XOrIOp>(x, b.create<arith::ShRUIOp>(x, word(shift)));
+  };
+  Value steps = b.create<arith::AddIOp>(count, word(1));
+  Value x = b.create<arith::AddIOp>(
+      start, b.create<arith::MulIOp>(steps, word(0x9e3779b97f4a7c15)));
+  x = b.create<arith::MulIOp>(fold(x, 30), word(0xbf58476d1ce4e5b9));
+  x = b.create<arith::MulIOp>(fold(x, 27), word(0x94d049bb133111eb));
+  return fold(x, 31);
+}
+
 Value convertNumbers(ElementEmitter &emitter, Value x, Type from, Type to) {
   mlir::ImplicitLocOpBuilder &b = emitter.getBuilder();
   const mlir::VectorType type = emitter.vectorOf(to);
@@ -179,6 +198,8 @@ Value ElementEmitter::combine(BinaryKind kind, Value lhs, Value rhs,
     return b.create<arith::OrIOp>(lhs, rhs);
   case BinaryKind::Xor:
     return b.create<arith::XOrIOp>(lhs, rhs);
+  case BinaryKind::Hash:
+    return splitMix(*this, lhs, rhs);
   }
   llvm_unreachable("unknown binary kind");
 }

@@ -29,9 +29,21 @@ OpFoldResult BinaryOp::fold(FoldAdaptor) {
   return {};
 }
 
+OpFoldResult SelectOp::fold(FoldAdaptor) {
+  if (getOnTrue() == getOnFalse() && getOnTrue().getType() == getType())
+    return getOnTrue();
+  return {};
+}
+
 OpFoldResult CastOp::fold(FoldAdaptor) {
   if (getInput().getType() == getType())
     return getInput();
+  if (const std::optional<double> number = splatOf(getInput());
+      number && isa<mlir::FloatType>(elementOf(getInput())) &&
+      isa<mlir::FloatType>(elementOf(getResult())))
+    return mlir::DenseElementsAttr::get(
+        getType(),
+        mlir::Attribute(mlir::FloatAttr::get(elementOf(getResult()), *number)));
   // A round trip through a wider float loses nothing.
   auto inner = getInput().getDefiningOp<CastOp>();
   const Type narrow = elementOf(getResult());

@@ -56,6 +56,8 @@ bool accepts(BinaryKind kind, Type type) {
   if (kind == BinaryKind::And || kind == BinaryKind::Or ||
       kind == BinaryKind::Xor)
     return !isFloat(type);
+  if (kind == BinaryKind::Hash)
+    return type.isInteger(64);
   return kind == BinaryKind::Pow ? isFloat(type) : isNumber(type);
 }
 
@@ -93,6 +95,70 @@ LogicalResult verifyGroupOp(Op op, bool joins) {
   return verifyResult(op, shape, elementOf(op.getInput()));
 }
 
+/// The shape of `lhs` times `rhs`, if they fit.
+std::optional<Shape> productShape(Value lhs, Value rhs) {
+  Shape shape(shapeOf(lhs));
+  const ArrayRef<int64_t> right = shapeOf(rhs);
+  if (shape.size() < 2 || right.size() < 2 ||
+      shape.back() != right[right.size() - 2] ||
+      (right.size() > 2 && shapeOf(lhs).drop_back(2) != right.drop_back(2)))
+    return std::nullopt;
+  shape.back() = right.back();
+  return shape;
+}
+
+LogicalResult verifyBase(InPlace op) {
+  return op.getBase() ? checkAlike(op.getLoc(), op.getBase(), op->getResult(0))
+                      : success();
+}
+
+/// Infers the output of any of the attention ops.
+template <typename Adaptor>
+LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Inferred &types) {
+  const ArrayRef<int64_t> q = shapeOf(op.getQuery());
+  const ArrayRef<int64_t> k = shapeOf(op.getKey());
+  const ArrayRef<int64_t> v = shapeOf(op.getValue());
+  const Type element = elementOf(op.getQuery());
+  if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] ||
+      q[3] != k[3] || k.drop_back() != v.drop_back() ||
+      elementOf(op.getKey()) != element || elementOf(op.getValue()) != element)
+    return emitOptionalError(
+        loc,
+        "expected [B, Sq, H, D], [B, Sk, Hkv, D] and [B, Sk, Hkv, Dv] of "
+        "one type, got ",
+        op.getOperands().take_front(3).getTypes());
+  if (k[2] == 0 || q[2] % k[2] != 0)
+    return emitOptionalError(loc, k[2], " key-value heads do not divide ", q[2],
+                             " heads");
+  const Shape scores{q[0], q[2], q[1], k[1]};
+  auto broadcasts = [](int64_t from, int64_t to) {
+    return from == 1 || from == to;
+  };
+  if (op.getMask() &&
+      !std::ranges::equal(shapeOf(op.getMask()), scores, broadcasts))
+    return emitOptionalError(loc, "the mask ", op.getMask().getType(),
+                             " does not broadcast to [", ArrayRef(scores), "]");
+  return infer(types, {q[0], q[1], q[2], v[3]}, element);
+}
+
+/// The type of the softmax's statistics for an attention's `output`.
+Type statisticsFor(Type output) {
+  Shape shape(cast<RankedTensorType>(output).getShape());
+  shape.back() = 2;
+  return RankedTensorType::get(shape,
+                               mlir::Float32Type::get(output.getContext()));
+}
+
+/// Verifies a body that takes the op's operands and yields its results.
+LogicalResult verifyBody(Operation *op, mlir::Block *body) {
+  auto yield = body->empty() ? YieldOp() : dyn_cast<YieldOp>(body->back());
+  if (!yield || yield.getOperandTypes() != op->getResultTypes() ||
+      !llvm::equal(body->getArgumentTypes(), op->getOperandTypes()))
+    return op->emitOpError("needs a body that takes its operands and yields "
+                           "its results");
+  return success();
+}
+
 } // namespace
 
 #define HPC_INFER(Op)                                                          \
@@ -109,6 +175,11 @@ LogicalResult WeightOp::verify() {
   for (auto [offset, size, whole] : llvm::zip(offsets, sizes, getShape()))
     if (offset < 0 || size < 0 || size > whole - offset)
       return emitOpError("has a window outside its shape");
+  if (failed(verifyAxes(*this, getSpread().value_or(ArrayRef<int64_t>()))))
+    return failure();
+  if (getStored() &&
+      !(isFloat(getStoredElement()) && isFloat(elementOf(getResult()))))
+    return emitOpError("can be stored in another type only if both are floats");
   ShardingAttr sharding = getShardingAttr();
   if (!sharding)
     return verifyResult(*this, sizes, elementOf(getResult()));
@@ -161,6 +232,8 @@ HPC_INFER(SelectOp) {
 LogicalResult CastOp::verify() {
   return verifyResult(*this, shapeOf(getInput()), elementOf(getResult()));
 }
+
+HPC_INFER(DetachOp) { return inferLike(types, op.getInput()); }
 
 HPC_INFER(CheckRangeOp) { return inferLike(types, op.getInput()); }
 
@@ -246,43 +319,72 @@ HPC_INFER(ReduceOp) {
 }
 
 HPC_INFER(MatmulOp) {
-  const ArrayRef<int64_t> lhs = shapeOf(op.getLhs());
-  const ArrayRef<int64_t> rhs = shapeOf(op.getRhs());
-  if (lhs.size() < 2 || rhs.size() < 2 || lhs.back() != rhs[rhs.size() - 2] ||
-      (rhs.size() > 2 && lhs.drop_back(2) != rhs.drop_back(2)) ||
-      elementOf(op.getLhs()) != elementOf(op.getRhs()))
+  const std::optional<Shape> shape = productShape(op.getLhs(), op.getRhs());
+  if (!shape || elementOf(op.getLhs()) != elementOf(op.getRhs()))
     return emitOptionalError(loc, "cannot multiply ", op.getLhs().getType(),
                              " by ", op.getRhs().getType());
-  Shape shape(lhs);
-  shape.back() = rhs.back();
-  return infer(types, shape, elementOf(op.getLhs()));
+  return infer(types, *shape, elementOf(op.getLhs()));
 }
 
-HPC_INFER(AttentionOp) {
-  const ArrayRef<int64_t> q = shapeOf(op.getQuery());
-  const ArrayRef<int64_t> k = shapeOf(op.getKey());
-  const ArrayRef<int64_t> v = shapeOf(op.getValue());
-  const Type element = elementOf(op.getQuery());
-  if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] ||
-      q[3] != k[3] || k.drop_back() != v.drop_back() ||
-      elementOf(op.getKey()) != element || elementOf(op.getValue()) != element)
-    return emitOptionalError(
-        loc,
-        "expected [B, Sq, H, D], [B, Sk, Hkv, D] and [B, Sk, Hkv, Dv] of "
-        "one type, got ",
-        op.getOperands().take_front(3).getTypes());
-  if (k[2] == 0 || q[2] % k[2] != 0)
-    return emitOptionalError(loc, k[2], " key-value heads do not divide ", q[2],
-                             " heads");
-  const Shape scores{q[0], q[2], q[1], k[1]};
-  auto broadcasts = [](int64_t from, int64_t to) {
-    return from == 1 || from == to;
+LogicalResult FusedMatmulOp::verify() {
+  const std::optional<Shape> shape = productShape(getLhs(), getRhs());
+  auto fits = [&](Value value) {
+    return elementOf(value).isF32() || elementOf(value) == elementOf(getLhs());
   };
-  if (op.getMask() &&
-      !std::ranges::equal(shapeOf(op.getMask()), scores, broadcasts))
-    return emitOptionalError(loc, "the mask ", op.getMask().getType(),
-                             " does not broadcast to [", ArrayRef(scores), "]");
-  return infer(types, {q[0], q[1], q[2], v[3]}, element);
+  if (!shape || !fits(getRhs()) || !fits(getResult()))
+    return emitOpError() << "cannot make " << getType() << " from "
+                         << getLhs().getType() << " and " << getRhs().getType();
+  if (failed(verifyResult(*this, *shape, elementOf(getResult()))))
+    return failure();
+  return verifyBase(*this);
+}
+
+HPC_INFER(ContractOp) {
+  const ArrayRef<int64_t> lhs = shapeOf(op.getLhs());
+  const ArrayRef<int64_t> rhs = shapeOf(op.getRhs());
+  if (lhs.size() < 2 || rhs.size() < 2 || lhs.drop_back() != rhs.drop_back() ||
+      elementOf(op.getLhs()) != elementOf(op.getRhs()))
+    return emitOptionalError(loc, "the rows of ", op.getLhs().getType(),
+                             " do not match those of ", op.getRhs().getType());
+  return infer(types, {lhs.back(), rhs.back()},
+               mlir::Float32Type::get(context));
+}
+
+LogicalResult ScatterAddOp::verify() {
+  const ArrayRef<int64_t> rows = shapeOf(getRows());
+  if (rankOf(getResult()) == 0 ||
+      rows.take_front(rankOf(getIds())) != shapeOf(getIds()))
+    return emitOpError("needs a row for each id, and a table to add them to");
+  Shape shape{shapeOf(getResult()).front()};
+  llvm::append_range(shape, rows.drop_front(rankOf(getIds())));
+  if (failed(verifyResult(*this, shape, mlir::Float32Type::get(getContext()))))
+    return failure();
+  return verifyBase(*this);
+}
+
+HPC_INFER(AttentionOp) { return inferAttention(loc, op, types); }
+
+HPC_INFER(AttentionForwardOp) {
+  if (failed(inferAttention(loc, op, types)))
+    return failure();
+  types.push_back(statisticsFor(types.front()));
+  return success();
+}
+
+HPC_INFER(AttentionBackwardOp) {
+  if (failed(inferAttention(loc, op, types)))
+    return failure();
+  const Type output = types.pop_back_val();
+  if (!equalButForSharding(op.getOutput().getType(), output) ||
+      !equalButForSharding(op.getGradient().getType(), output) ||
+      !equalButForSharding(op.getStatistics().getType(), statisticsFor(output)))
+    return emitOptionalError(loc, "expected an output and a gradient of ",
+                             output, " and statistics of ",
+                             statisticsFor(output));
+  for (Value operand : op.getOperands().take_front(3))
+    types.push_back(
+        RankedTensorType::get(shapeOf(operand), elementOf(operand)));
+  return success();
 }
 
 HPC_INFER(SoftmaxOp) {
@@ -302,7 +404,40 @@ HPC_INFER(CrossEntropyOp) {
 
 HPC_INFER(ConstrainOp) { return inferLike(types, op.getInput()); }
 
+HPC_INFER(ConstrainLikeOp) {
+  if (shapeOf(op.getInput()) != shapeOf(op.getModel()))
+    return emitOptionalError(loc, "the model must have the shape of ",
+                             op.getInput().getType());
+  return inferLike(types, op.getInput());
+}
+
+HPC_INFER(CollectOp) {
+  if (failed(checkDim(loc, op.getDim(), op.getInput())) ||
+      failed(checkDim(loc, op.getDim(), op.getBase())))
+    return failure();
+  Shape shape(shapeOf(op.getInput()));
+  shape[op.getDim()] = shapeOf(op.getBase())[op.getDim()];
+  if (typeOf(op.getInput()).clone(shape) != op.getBase().getType())
+    return emitOptionalError(loc, op.getInput().getType(), " is no block of ",
+                             op.getBase().getType());
+  return inferLike(types, op.getBase());
+}
+
 #undef HPC_INFER
+
+LogicalResult UpdateOp::verify() {
+  if (!getWeight().getDefiningOp<WeightOp>())
+    return emitOpError("needs an hpc.weight to update");
+  return checkAlike(getLoc(), getWeight(), getGradient());
+}
+
+LogicalResult RepeatOp::verify() {
+  if (findAxis(*this, microbatchAxisName) < 0)
+    return emitOpError("needs a mesh with micro-batches");
+  if (getCarried().getTypes() != getResultTypes())
+    return emitOpError("must give the types that it carries");
+  return verifyBody(*this, getBody());
+}
 
 LogicalResult ConstrainOp::verify() {
   if (failed(verifyAxes(*this, getAxes())) ||
@@ -319,7 +454,14 @@ LogicalResult ReshardOp::verify() {
             *this, Placement::of(value.getType()).toAttr(getContext()),
             rankOf(value))))
       return failure();
-  if (!Placement::of(getType()).partial.empty())
+  const Placement to = Placement::of(getType());
+  const Placement from = Placement::of(getInput().getType());
+  const bool keepsPartial = llvm::all_of(to.partial, [&](int64_t axis) {
+    return llvm::is_contained(from.partial, axis);
+  });
+  if (!to.partial.empty() &&
+      (to.reduction != Reduction::Sum || from.reduction != Reduction::Sum ||
+       (!keepsPartial && rankOf(getInput()) > 0)))
     return emitOpError("cannot make a partial result");
   return verifyResult(*this, shapeOf(getInput()), elementOf(getInput()));
 }
@@ -335,12 +477,9 @@ LogicalResult AllReduceOp::verify() {
 }
 
 LogicalResult FusedOp::verify() {
-  auto yield =
-      getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
-  if (!yield || yield.getOperandTypes() != getResultTypes() ||
-      !llvm::equal(getBody()->getArgumentTypes(), getOperandTypes()))
-    return emitOpError("needs a body that takes its operands and yields its "
-                       "results");
+  if (failed(verifyBody(*this, getBody())))
+    return failure();
+  Operation *yield = &getBody()->back();
   for (Operation &op : getBody()->without_terminator()) {
     const bool isStored = llvm::is_contained(op.getUsers(), yield);
     if (!isa<Fusible>(op) && !(isa<ReduceOp>(op) && isStored))

@@ -6,12 +6,11 @@
 namespace hpc {
 
 /// A rule in which all dimensions but `except` pass straight through.
-static ShardingRule commonDims(Operation *op, int64_t except = -1,
-                               bool splittable = true) {
+static ShardingRule commonDims(Operation *op, int64_t except = -1) {
   ShardingRule rule(op);
   for (int64_t dim = 0; dim < std::ssize(rule.result); ++dim)
     if (dim != except)
-      rule.addCommonDim(dim, splittable);
+      rule.addCommonDim(dim);
   return rule;
 }
 
@@ -23,23 +22,47 @@ static void pairDims(ShardingRule &rule,
     rule.addFactor(a.size, {&a, &b});
 }
 
+static ShardingRule additive(ShardingRule rule, bool isAdditive = true) {
+  rule.isAdditive = isAdditive;
+  return rule;
+}
+
 ShardingRule WeightOp::getShardingRule() { return commonDims(*this); }
-ShardingRule UnaryOp::getShardingRule() { return commonDims(*this); }
-ShardingRule BinaryOp::getShardingRule() { return commonDims(*this); }
 ShardingRule CompareOp::getShardingRule() { return commonDims(*this); }
 ShardingRule SelectOp::getShardingRule() { return commonDims(*this); }
 ShardingRule CastOp::getShardingRule() { return commonDims(*this); }
+ShardingRule DetachOp::getShardingRule() { return commonDims(*this); }
 ShardingRule ConstrainOp::getShardingRule() { return commonDims(*this); }
-ShardingRule SliceOp::getShardingRule() { return commonDims(*this, getDim()); }
-ShardingRule ConcatOp::getShardingRule() { return commonDims(*this, getDim()); }
+ShardingRule ConstrainLikeOp::getShardingRule() { return commonDims(*this); }
+
+ShardingRule UnaryOp::getShardingRule() {
+  return additive(commonDims(*this), getKind() == UnaryKind::Neg);
+}
+
+ShardingRule BinaryOp::getShardingRule() {
+  return additive(commonDims(*this),
+                  getKind() == BinaryKind::Add || getKind() == BinaryKind::Sub);
+}
+
+ShardingRule SliceOp::getShardingRule() {
+  return additive(commonDims(*this, getDim()));
+}
+
+ShardingRule ConcatOp::getShardingRule() {
+  return additive(commonDims(*this, getDim()));
+}
 
 ShardingRule CheckRangeOp::getShardingRule() {
-  // Whole, so that it never sees padding and all ranks fail together.
-  return commonDims(*this, -1, /*splittable=*/false);
+  // Only the batch is worth splitting.
+  ShardingRule rule(*this);
+  rule.inspectsElements = true;
+  for (int64_t dim = 0; dim < rankOf(getInput()); ++dim)
+    rule.addCommonDim(dim, /*splittable=*/dim == 0);
+  return rule;
 }
 
 ShardingRule ReshapeOp::getShardingRule() {
-  ShardingRule rule(*this);
+  ShardingRule rule = additive(ShardingRule(*this));
   if (numElementsOf(getResult()) == 0)
     return rule;
   // Walks both shapes from the major end. `done` is the product of what has
@@ -74,7 +97,7 @@ ShardingRule ReshapeOp::getShardingRule() {
 }
 
 ShardingRule TransposeOp::getShardingRule() {
-  ShardingRule rule(*this);
+  ShardingRule rule = additive(ShardingRule(*this));
   for (auto [dim, source] : llvm::zip_equal(rule.result, getPermutation()))
     rule.addFactor(dim.size, {&rule.operands[0][source], &dim});
   return rule;
@@ -90,32 +113,59 @@ ShardingRule BroadcastOp::getShardingRule() {
   return rule;
 }
 
+/// Adds the factors of a lookup of `ids` in `table`, which gives `rows`.
+static void addLookupFactors(ShardingRule &rule,
+                             llvm::MutableArrayRef<ShardingRule::Dim> table,
+                             llvm::MutableArrayRef<ShardingRule::Dim> ids,
+                             llvm::MutableArrayRef<ShardingRule::Dim> rows,
+                             bool splitsTable = true) {
+  rule.addFactor(table[0].size, table.data(), splitsTable);
+  pairDims(rule, ids, rows.take_front(ids.size()));
+  pairDims(rule, table.drop_front(), rows.drop_front(ids.size()));
+}
+
+/// Makes `ids` count from `firstRow`, if there is one.
+static void shiftIds(mlir::OpBuilder &builder, mlir::OpOperand &ids,
+                     Value firstRow) {
+  if (!firstRow)
+    return;
+  TensorBuilder b(ids.getOwner()->getLoc(), builder);
+  firstRow =
+      b.broadcastTo(b.cast(firstRow, elementOf(ids.get())), shapeOf(ids.get()));
+  ids.set(b.binary(BinaryKind::Sub, ids.get(), firstRow));
+}
+
 ShardingRule GatherOp::getShardingRule() {
   ShardingRule rule(*this);
-  llvm::MutableArrayRef<ShardingRule::Dim> table = rule.operands[0];
-  llvm::MutableArrayRef<ShardingRule::Dim> result = rule.result;
   // Booleans have no sum to join the shards with.
-  rule.addFactor(table[0].size, table.data(),
-                 /*splittable=*/!elementOf(getTable()).isInteger(1));
-  pairDims(rule, rule.operands[1], result.take_front(rankOf(getIds())));
-  pairDims(rule, table.drop_front(), result.drop_front(rankOf(getIds())));
+  addLookupFactors(rule, rule.operands[0], rule.operands[1], rule.result,
+                   /*splitsTable=*/!elementOf(getTable()).isInteger(1));
   return rule;
 }
 
 void GatherOp::localize(mlir::OpBuilder &builder,
                         llvm::function_ref<Value(unsigned, int64_t)> start) {
-  Value firstRow = start(/*operand=*/0, /*dim=*/0);
-  if (!firstRow)
-    return;
-  TensorBuilder b(getLoc(), builder);
-  firstRow =
-      b.broadcastTo(b.cast(firstRow, elementOf(getIds())), shapeOf(getIds()));
-  getIdsMutable().assign(b.binary(BinaryKind::Sub, getIds(), firstRow));
+  shiftIds(builder, getIdsMutable(), start(/*operand=*/0, /*dim=*/0));
+}
+
+ShardingRule ScatterAddOp::getShardingRule() {
+  ShardingRule rule(*this);
+  // A base would be added once for each partial sum.
+  if (!getBase())
+    addLookupFactors(rule, rule.result, rule.operands[0], rule.operands[1]);
+  return rule;
+}
+
+void ScatterAddOp::localize(
+    mlir::OpBuilder &builder,
+    llvm::function_ref<Value(unsigned, int64_t)> start) {
+  shiftIds(builder, getIdsMutable(), start(getNumOperands(), /*dim=*/0));
 }
 
 ShardingRule ReduceOp::getShardingRule() {
   ShardingRule rule(*this);
   rule.reduction = getKind();
+  rule.isAdditive = getKind() == Reduction::Sum;
   ShardingRule::Dim *kept = rule.result.begin();
   for (auto [index, dim] : llvm::enumerate(rule.operands[0])) {
     if (llvm::is_contained(getDims(), static_cast<int64_t>(index)))
@@ -140,24 +190,72 @@ ShardingRule MatmulOp::getShardingRule() {
   return rule;
 }
 
-ShardingRule AttentionOp::getShardingRule() {
+ShardingRule ContractOp::getShardingRule() {
   ShardingRule rule(*this);
-  ShardingRule::Tensor &q = rule.operands[0];
-  ShardingRule::Tensor &k = rule.operands[1];
-  ShardingRule::Tensor &v = rule.operands[2];
-  ShardingRule::Tensor &out = rule.result;
-  auto withMask = [&](int64_t dim, SmallVector<ShardingRule::Dim *> dims) {
-    if (getMask() && shapeOf(getMask())[dim] != 1)
-      dims.push_back(&rule.operands[3][dim]);
-    return dims;
+  llvm::MutableArrayRef<ShardingRule::Dim> lhs = rule.operands[0];
+  llvm::MutableArrayRef<ShardingRule::Dim> rhs = rule.operands[1];
+  pairDims(rule, lhs.drop_back(), rhs.drop_back());
+  pairDims(rule, lhs.back(), rule.result[0]);
+  pairDims(rule, rhs.back(), rule.result[1]);
+  return rule;
+}
+
+using Tensors = SmallVector<ShardingRule::Tensor *>;
+
+/// Adds attention's factors. `perQuery` are [B, Sq, H, ...] and `perKey` are
+/// [B, Sk, Hkv, ...]; a mask is the last operand.
+static void addAttentionFactors(ShardingRule &rule, const Tensors &perQuery,
+                                const Tensors &perKey, bool hasMask) {
+  auto add = [&](int64_t size, int64_t dim, int64_t maskDim, bool ofKeys) {
+    SmallVector<ShardingRule::Dim *> dims;
+    for (ShardingRule::Tensor *tensor : perQuery)
+      dims.push_back(&(*tensor)[dim]);
+    for (ShardingRule::Tensor *tensor : ofKeys ? perKey : Tensors())
+      dims.push_back(&(*tensor)[dim]);
+    if (hasMask && rule.operands.back()[maskDim].size != 1)
+      dims.push_back(&rule.operands.back()[maskDim]);
+    rule.addFactor(size, dims, /*splittable=*/dim != 1);
   };
-  rule.addFactor(q[0].size,
-                 withMask(0, {q.data(), k.data(), v.data(), out.data()}));
-  rule.addFactor(q[1].size, withMask(2, {&q[1], &out[1]}),
-                 /*splittable=*/false);
+  const ShardingRule::Tensor &q = *perQuery.front();
+  const int64_t kvHeads = (*perKey.front())[2].size;
+  add(q[0].size, 0, 0, /*ofKeys=*/true);
+  add(q[1].size, 1, 2, /*ofKeys=*/false);
   // The query heads are the key-value heads times the size of a group.
-  rule.addFactor(k[2].size, withMask(1, {&q[2], &k[2], &v[2], &out[2]}));
-  rule.addFactor(q[2].size / k[2].size, withMask(1, {&q[2], &out[2]}));
+  add(kvHeads, 2, 1, /*ofKeys=*/true);
+  add(q[2].size / kvHeads, 2, 1, /*ofKeys=*/false);
+}
+
+static ShardingRule attentionRule(Operation *op, bool hasMask) {
+  ShardingRule rule(op);
+  ShardingRule::Tensor *in = rule.operands.data();
+  Tensors perQuery{in, &rule.result};
+  llvm::append_range(perQuery, llvm::make_pointer_range(rule.laterResults));
+  addAttentionFactors(rule, perQuery, {in + 1, in + 2}, hasMask);
+  return rule;
+}
+
+ShardingRule AttentionOp::getShardingRule() {
+  return attentionRule(*this, getMask() != nullptr);
+}
+
+ShardingRule AttentionForwardOp::getShardingRule() {
+  return attentionRule(*this, getMask() != nullptr);
+}
+
+ShardingRule AttentionBackwardOp::getShardingRule() {
+  ShardingRule rule(*this);
+  ShardingRule::Tensor *in = rule.operands.data();
+  ShardingRule::Tensor *later = rule.laterResults.data();
+  addAttentionFactors(rule, {in, in + 3, in + 4, in + 5, &rule.result},
+                      {in + 1, in + 2, later, later + 1}, getMask() != nullptr);
+  return rule;
+}
+
+ShardingRule UpdateOp::getShardingRule() {
+  // With no result, it counts as a reduction: the gradient's padding is zeroed,
+  // and so the weight's stays zero.
+  ShardingRule rule(*this);
+  pairDims(rule, rule.operands[0], rule.operands[1]);
   return rule;
 }
 

@@ -14,6 +14,7 @@
 
 namespace hpc {
 
+class Backward;
 class ElementEmitter;
 class Index;
 class TensorBuilder;
@@ -35,6 +36,9 @@ std::optional<double> splatOf(Value value);
 
 /// The weight that `value` is, perhaps transposed, cast or placed; or null.
 WeightOp weightBehind(Value value);
+
+/// Whether `op` is a collective whose group includes the micro-batches.
+bool joinsMicrobatches(Operation *op);
 
 /// The fewest leading dimensions of `shape` whose product is `rows`, if any.
 std::optional<int64_t> countRowDims(ArrayRef<int64_t> shape, int64_t rows);

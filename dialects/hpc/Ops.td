@@ -22,6 +22,8 @@ defvar Fuses = DeclareOpInterfaceMethods<Fusible>;
 defvar Views = DeclareOpInterfaceMethods<ViewLike>;
 defvar ReadsStrided = DeclareOpInterfaceMethods<StridedReader>;
 defvar Decomposes = DeclareOpInterfaceMethods<Decomposable>;
+defvar Derives = DeclareOpInterfaceMethods<Differentiable>;
+defvar Localizes = DeclareOpInterfaceMethods<Shardable, ["localize"]>;
 
 // An op whose result's type follows from its operands. The inferred type has
 // no sharding, so shardings do not count when types are compared.
@@ -31,13 +33,14 @@ class Hpc_InferredOp<string mnemonic, list<Trait> traits = []>
   let extraClassDeclaration = [{
     static bool isCompatibleReturnTypes(::mlir::TypeRange a,
                                         ::mlir::TypeRange b) {
-      return ::hpc::equalButForSharding(a.front(), b.front());
+      return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                        ::hpc::equalButForSharding);
     }
   }];
 }
 
-class Hpc_ElementwiseOp<string mnemonic>
-    : Hpc_InferredOp<mnemonic, [Shards, Fuses, Pointwise]>;
+class Hpc_ElementwiseOp<string mnemonic, list<Trait> traits = [Derives]>
+    : Hpc_InferredOp<mnemonic, !listconcat([Shards, Fuses, Pointwise], traits)>;
 
 //===----------------------------------------------------------------------===//
 // Sources
@@ -50,23 +53,33 @@ def WeightOp : Hpc_Op<"weight", [Shards]> {
     tensor, in `named_parameters()` order, and `shape` is its whole shape.
     With `offsets` and `sizes` the op stands for that window of it. After
     partitioning, `sharding` says which part of the window a rank holds.
+
+    `stored` is its element type in files, if that is not the result's. `spread`
+    asks for it to be held split over these mesh axes too, wherever it is used.
   }];
   let arguments = (ins Hpc_Role:$role, StrArrayAttr:$names,
                        DenseI64ArrayAttr:$shape, UnitAttr:$frozen,
                        OptionalAttr<DenseI64ArrayAttr>:$offsets,
                        OptionalAttr<DenseI64ArrayAttr>:$sizes,
-                       OptionalAttr<Hpc_ShardingAttr>:$sharding);
+                       OptionalAttr<Hpc_ShardingAttr>:$sharding,
+                       OptionalAttr<TypeAttrOf<Hpc_Element>>:$stored,
+                       OptionalAttr<DenseI64ArrayAttr>:$spread);
   let assemblyFormat = "$role $names $shape attr-dict `:` type($result)";
   let builders = [
     OpBuilder<(ins "::mlir::RankedTensorType":$type, "::hpc::Role":$role,
                    "::mlir::ArrayAttr":$names, "bool":$frozen), [{
       build($_builder, $_state, type, role, names, type.getShape(), frozen,
-            nullptr, nullptr, nullptr);
+            nullptr, nullptr, nullptr, nullptr, nullptr);
     }]>];
   let extraClassDeclaration = [{
     ::llvm::StringRef getFirstName();
     ::llvm::SmallVector<int64_t> getWindowOffsets();
     ::llvm::ArrayRef<int64_t> getWindowSizes();
+    ::mlir::Type getStoredElement();
+    /// From now on it is held as `element`; its users get it converted back.
+    void holdAs(::mlir::Type element);
+    /// Whether training may change it.
+    bool isTrainable();
   }];
 }
 
@@ -82,6 +95,25 @@ def IotaOp : Hpc_Op<"iota", [Fuses]> {
   let summary = "The vector 0, 1, 2, ...";
   let results = (outs Hpc_IndexTensor:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def RandomOp : Hpc_Op<"random", [Decomposes]> {
+  let summary = "Uniform numbers in [0, 1)";
+  let description = [{
+    Each is a function of `hpc.seed`, `stream` and its position in the whole
+    tensor, so neither the plan nor recomputation changes it.
+  }];
+  let arguments = (ins Hpc_Int:$stream);
+  let results = (outs StaticShapeTensorOf<[F32]>:$result);
+  let assemblyFormat = "`stream` $stream attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def SeedOp : Hpc_Op<"seed"> {
+  let summary = "The key of this step's random numbers";
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 0;
 }
 
 //===----------------------------------------------------------------------===//
@@ -104,14 +136,15 @@ def BinaryOp : Hpc_ElementwiseOp<"binary"> {
     `and`, `or` and `xor` take integers and booleans, `pow` takes floats, and
     the rest take any number. Integer `div` truncates and `rem` has the sign of
     `lhs`, as in C; dividing by integer zero gives zero. `max` and `min` pass
-    NaN on.
+    NaN on. `hash` takes i64: it is number `rhs` of the SplitMix64 sequence
+    that starts from `lhs`.
   }];
   let arguments = (ins Hpc_BinaryKind:$kind, Hpc_Tensor:$lhs, Hpc_Tensor:$rhs);
   let assemblyFormat = Typed<"$kind $lhs `,` $rhs">.format;
   let hasFolder = 1;
 }
 
-def CompareOp : Hpc_ElementwiseOp<"compare"> {
+def CompareOp : Hpc_ElementwiseOp<"compare", []> {
   let summary = "Compares elements of one type";
   let arguments = (ins Hpc_Predicate:$predicate, Hpc_Tensor:$lhs,
                        Hpc_Tensor:$rhs);
@@ -123,13 +156,27 @@ def SelectOp : Hpc_ElementwiseOp<"select"> {
   let arguments = (ins Hpc_BoolTensor:$condition, Hpc_Tensor:$on_true,
                        Hpc_Tensor:$on_false);
   let assemblyFormat = Typed<"operands">.format;
+  let hasFolder = 1;
 }
 
-def CastOp : Hpc_Op<"cast", [Shards, Fuses, Pointwise]> {
+def CastOp : Hpc_Op<"cast", [Shards, Fuses, Derives, Pointwise]> {
   let summary = "Converts elements as `Tensor.to` does";
   let arguments = (ins Hpc_Tensor:$input);
   let assemblyFormat = Typed<"$input">.format;
   let hasFolder = 1;
+}
+
+def DetachOp : Hpc_InferredOp<"detach", [Shards, Pointwise]> {
+  let summary = "Its input, through which no gradient passes";
+  let description = [{
+    With a `refusal`, a gradient that reaches it is an error, for that reason.
+  }];
+  let arguments = (ins Hpc_Tensor:$input, OptionalAttr<StrAttr>:$refusal);
+  let assemblyFormat = Typed<"$input">.format;
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$input), [{
+      build($_builder, $_state, input, ::mlir::StringAttr());
+    }]>];
 }
 
 def CheckRangeOp : Hpc_InferredOp<"check_range", [Shards]> {
@@ -144,21 +191,22 @@ def CheckRangeOp : Hpc_InferredOp<"check_range", [Shards]> {
 // Ops that move elements
 //===----------------------------------------------------------------------===//
 
-def ReshapeOp : Hpc_Op<"reshape", [Shards, Fuses, Views]> {
+def ReshapeOp : Hpc_Op<"reshape", [Shards, Fuses, Views, Derives]> {
   let summary = "The same elements, in row-major order, in another shape";
   let arguments = (ins Hpc_Tensor:$input);
   let assemblyFormat = Typed<"$input">.format;
   let hasFolder = 1;
 }
 
-def TransposeOp : Hpc_InferredOp<"transpose", [Shards, Fuses, Views]> {
+def TransposeOp
+    : Hpc_InferredOp<"transpose", [Shards, Fuses, Views, Derives]> {
   let summary = "Result dimension i is input dimension `permutation[i]`";
   let arguments = (ins Hpc_Tensor:$input, DenseI64ArrayAttr:$permutation);
   let assemblyFormat = Typed<"$input $permutation">.format;
   let hasFolder = 1;
 }
 
-def BroadcastOp : Hpc_Op<"broadcast", [Shards, Fuses, Views]> {
+def BroadcastOp : Hpc_Op<"broadcast", [Shards, Fuses, Views, Derives]> {
   let summary = "Repeats its input along new dimensions and those of size 1";
   let description = [{
     Input dimension i becomes result dimension `dims[i]`; `dims` increases.
@@ -168,7 +216,7 @@ def BroadcastOp : Hpc_Op<"broadcast", [Shards, Fuses, Views]> {
   let hasFolder = 1;
 }
 
-def SliceOp : Hpc_InferredOp<"slice", [Shards, Fuses, Views]> {
+def SliceOp : Hpc_InferredOp<"slice", [Shards, Fuses, Views, Derives]> {
   let summary = "`size` entries of one dimension, `step` apart, from `start`";
   let arguments = (ins Hpc_Tensor:$input, Hpc_Int:$dim, Hpc_Int:$start,
                        Hpc_Int:$size, DefaultValuedAttr<Hpc_Int, "1">:$step);
@@ -177,15 +225,14 @@ def SliceOp : Hpc_InferredOp<"slice", [Shards, Fuses, Views]> {
   let hasFolder = 1;
 }
 
-def ConcatOp : Hpc_InferredOp<"concat", [Shards, Fuses]> {
+def ConcatOp : Hpc_InferredOp<"concat", [Shards, Fuses, Derives]> {
   let summary = "Joins tensors along a dimension";
   let arguments = (ins Variadic<Hpc_Tensor>:$inputs, Hpc_Int:$dim);
   let assemblyFormat = Typed<"$inputs `dim` $dim">.format;
   let hasFolder = 1;
 }
 
-def GatherOp : Hpc_InferredOp<"gather",
-    [DeclareOpInterfaceMethods<Shardable, ["localize"]>, Fuses]> {
+def GatherOp : Hpc_InferredOp<"gather", [Localizes, Fuses, Derives]> {
   let summary = "Looks up rows: [V, rest...], [ids...] -> [ids..., rest...]";
   let description = [{
     An id outside [0, V) gives zeros. So the lookups in the shards of a table
@@ -199,7 +246,7 @@ def GatherOp : Hpc_InferredOp<"gather",
 // Ops that reduce
 //===----------------------------------------------------------------------===//
 
-def ReduceOp : Hpc_InferredOp<"reduce", [Shards]> {
+def ReduceOp : Hpc_InferredOp<"reduce", [Shards, Derives]> {
   let summary = "Reduces the increasing `dims` away";
   let description = "It takes no booleans, and adds 16-bit floats in f32.";
   let arguments = (ins Hpc_Reduction:$kind, Hpc_Tensor:$input,
@@ -207,7 +254,7 @@ def ReduceOp : Hpc_InferredOp<"reduce", [Shards]> {
   let assemblyFormat = Typed<"$kind $input $dims">.format;
 }
 
-def MatmulOp : Hpc_InferredOp<"matmul", [Shards, ReadsStrided]> {
+def MatmulOp : Hpc_InferredOp<"matmul", [Shards, ReadsStrided, Derives]> {
   let summary = "[..., M, K] x [..., K, N] -> [..., M, N]";
   let description = [{
     `rhs` has the leading dimensions of `lhs`, or none.
@@ -216,7 +263,14 @@ def MatmulOp : Hpc_InferredOp<"matmul", [Shards, ReadsStrided]> {
   let assemblyFormat = Typed<"operands">.format;
 }
 
-def AttentionOp : Hpc_InferredOp<"attention", [Shards, ReadsStrided]> {
+defvar AttentionOperands = (ins Hpc_FloatTensor:$query, Hpc_FloatTensor:$key,
+                                Hpc_FloatTensor:$value);
+defvar AttentionOptions =
+    (ins Optional<StaticShapeTensorOf<[I1, F32, BF16]>>:$mask, F32Attr:$scale,
+         UnitAttr:$causal);
+
+def AttentionOp
+    : Hpc_InferredOp<"attention", [Shards, ReadsStrided, Derives]> {
   let summary = "softmax(scale * q k^T + mask) v, with grouped heads";
   let description = [{
     `query` is [B, Sq, H, D], `key` [B, Sk, Hkv, D], `value` [B, Sk, Hkv, Dv]
@@ -227,10 +281,7 @@ def AttentionOp : Hpc_InferredOp<"attention", [Shards, ReadsStrided]> {
     where a query attends; a float mask is added. With `causal`, query i sees
     only the keys j <= i. A row that attends to nothing gives zeros.
   }];
-  let arguments = (ins Hpc_FloatTensor:$query, Hpc_FloatTensor:$key,
-                       Hpc_FloatTensor:$value,
-                       Optional<StaticShapeTensorOf<[I1, F32, BF16]>>:$mask,
-                       F32Attr:$scale, UnitAttr:$causal);
+  let arguments = !con(AttentionOperands, AttentionOptions);
   let assemblyFormat = Typed<"operands">.format;
 }
 
@@ -244,10 +295,10 @@ def CrossEntropyOp : Hpc_InferredOp<"cross_entropy", [Decomposes]> {
   let summary = "The f32 loss of each row: [rows..., V], [rows...] -> [rows...]";
   let description = [{
     A row whose label is `ignored` has loss zero. Any other label outside
-    [0, V) ends the step.
+    [0, V) ends the step, unless the labels are `checked` already.
   }];
   let arguments = (ins Hpc_FloatTensor:$logits, Hpc_IndexTensor:$labels,
-                       Hpc_Int:$ignored);
+                       Hpc_Int:$ignored, UnitAttr:$checked);
   let assemblyFormat = Typed<"operands">.format;
 }
 
@@ -265,10 +316,65 @@ def AtenOp : Hpc_Op<"aten", [ReadsStrided]> {
 }
 
 //===----------------------------------------------------------------------===//
+// Ops of the backward pass and the optimizer
+//===----------------------------------------------------------------------===//
+
+def ContractOp : Hpc_InferredOp<"contract", [Shards]> {
+  let summary = "Sums outer products in f32: [..., M], [..., N] -> [M, N]";
+  let description = "The gradient of a matrix that all rows of a matmul share.";
+  let arguments = (ins Hpc_FloatTensor:$lhs, Hpc_FloatTensor:$rhs);
+  let assemblyFormat = Typed<"operands">.format;
+}
+
+def ScatterAddOp : Hpc_Op<"scatter_add", [Localizes, InPlace]> {
+  let summary = "Sums rows by id: [ids...], [ids..., rest...] -> [V, rest...]";
+  let description = [{
+    The gradient of a gather's table, in f32, and added to `base` if there is
+    one. An id outside [0, V) adds nothing.
+  }];
+  let arguments = (ins Hpc_IndexTensor:$ids, Hpc_FloatTensor:$rows,
+                       Optional<Hpc_FloatTensor>:$base);
+  let assemblyFormat = Typed<"operands">.format;
+}
+
+def AttentionForwardOp
+    : Hpc_InferredOp<"attention_forward", [Shards, ReadsStrided]> {
+  let summary = "hpc.attention, and its softmax's statistics [B, Sq, H, 2]";
+  let arguments = !con(AttentionOperands, AttentionOptions);
+  let results = (outs Hpc_FloatTensor:$output, Hpc_FloatTensor:$statistics);
+  let assemblyFormat = Typed<"operands">.format;
+}
+
+def AttentionBackwardOp
+    : Hpc_InferredOp<"attention_backward", [Shards, ReadsStrided]> {
+  let summary = "The gradients of an attention's query, key and value";
+  let arguments = !con(AttentionOperands,
+                       (ins Hpc_FloatTensor:$output, Hpc_FloatTensor:$statistics,
+                            Hpc_FloatTensor:$gradient), AttentionOptions);
+  let results = (outs Hpc_FloatTensor:$query_gradient,
+                      Hpc_FloatTensor:$key_gradient,
+                      Hpc_FloatTensor:$value_gradient);
+  let assemblyFormat = Typed<"operands">.format;
+}
+
+def UpdateOp : Op<Hpc_Dialect, "update", [Shards]> {
+  let summary = "The optimizer's step for one weight, in place";
+  let description = [{
+    `norm` is that of all gradients. So every op that reads a weight comes
+    before every update, in any order that respects operands.
+  }];
+  let arguments = (ins StaticShapeTensorOf<[F32]>:$weight,
+                       StaticShapeTensorOf<[F32]>:$gradient,
+                       0DTensorOf<[F32]>:$norm, 0DTensorOf<[F32]>:$loss);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
 // Placement
 //===----------------------------------------------------------------------===//
 
-def ConstrainOp : Hpc_InferredOp<"constrain", [Shards]> {
+def ConstrainOp : Hpc_InferredOp<"constrain", [Shards, Derives]> {
   let summary = "Asks for a placement on some mesh axes";
   let description = [{
     On `axes` the result lies as `sharding` says; the other axes stay open.
@@ -277,6 +383,12 @@ def ConstrainOp : Hpc_InferredOp<"constrain", [Shards]> {
                        DenseI64ArrayAttr:$axes);
   let assemblyFormat = Typed<"$input $sharding `on` $axes">.format;
   let hasVerifier = 1;
+}
+
+def ConstrainLikeOp : Hpc_InferredOp<"constrain_like", [Shards]> {
+  let summary = "Asks for `input` to be split as `model` is, and not partial";
+  let arguments = (ins Hpc_Tensor:$input, Hpc_Tensor:$model);
+  let assemblyFormat = Typed<"operands">.format;
 }
 
 def ReshardOp : Hpc_Op<"reshard"> {
@@ -316,8 +428,45 @@ def LocalSliceOp : Hpc_GroupOp<"local_slice", [Fuses]> {
 }
 
 //===----------------------------------------------------------------------===//
+// Micro-batches
+//===----------------------------------------------------------------------===//
+
+def RepeatOp : Hpc_Op<"repeat",
+    [IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments]> {
+  let summary = "Runs its body once for each micro-batch";
+  let description = [{
+    The body takes the `carried` values and then the `captured` ones, and yields
+    the next `carried` ones, which take over their memory. In it, a local slice
+    over the axis "microbatch" is the current micro-batch's.
+  }];
+  let arguments = (ins Variadic<Hpc_Tensor>:$carried,
+                       Variadic<Hpc_Tensor>:$captured);
+  let results = (outs Variadic<Hpc_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat =
+      Typed<"`(` $carried `)` `with` `(` $captured `)`">.format # " $region";
+}
+
+def CollectOp : Hpc_InferredOp<"collect", [InPlace]> {
+  let summary = "`base`, with `input` as this micro-batch's block of `dim`";
+  let arguments = (ins Hpc_Tensor:$input, Hpc_Tensor:$base, Hpc_Int:$dim);
+  let assemblyFormat = Typed<"$input `into` $base `dim` $dim">.format;
+}
+
+//===----------------------------------------------------------------------===//
 // Fusion
 //===----------------------------------------------------------------------===//
+
+def FusedMatmulOp : Hpc_Op<"fused_matmul", [ReadsStrided, InPlace]> {
+  let summary = "A matmul with the conversions and the sum that its kernel does";
+  let description = [{
+    `rhs` may be f32, and is then rounded to the type of `lhs`. The result may
+    be f32 too. It is added to `base`, if there is one.
+  }];
+  let arguments = (ins Hpc_FloatTensor:$lhs, Hpc_FloatTensor:$rhs,
+                       Optional<Hpc_FloatTensor>:$base);
+  let assemblyFormat = Typed<"operands">.format;
+}
 
 def FusedOp : Hpc_Op<"fused", [IsolatedFromAbove, SingleBlock]> {
   let summary = "Ops that become one generated kernel";
@@ -335,8 +484,9 @@ def FusedOp : Hpc_Op<"fused", [IsolatedFromAbove, SingleBlock]> {
       Typed<"`(` $inputs `)` `rows` $rows">.format # " $region";
 }
 
-def YieldOp : Hpc_Op<"yield", [Terminator, HasParent<"FusedOp">]> {
-  let summary = "The results of an `hpc.fused`";
+def YieldOp
+    : Hpc_Op<"yield", [Terminator, ParentOneOf<["FusedOp", "RepeatOp"]>]> {
+  let summary = "The results of an `hpc.fused` or `hpc.repeat`";
   let arguments = (ins Variadic<Hpc_Tensor>:$values);
   let results = (outs);
   let assemblyFormat = "$values attr-dict `:` type($values)";

@@ -1,5 +1,5 @@
 // Questions that passes ask about ops and values.
-#include "dialects/hpc/Ops.h"
+#include "dialects/hpc/TensorBuilder.h"
 
 namespace hpc {
 
@@ -15,6 +15,28 @@ Shape WeightOp::getWindowOffsets() {
 
 ArrayRef<int64_t> WeightOp::getWindowSizes() {
   return getSizes().value_or(getShape());
+}
+
+Type WeightOp::getStoredElement() {
+  return getStored().value_or(elementOf(getResult()));
+}
+
+void WeightOp::holdAs(Type element) {
+  const Type before = elementOf(getResult());
+  const Type stored = getStoredElement();
+  if (element == before)
+    return;
+  setStoredAttr(element == stored ? nullptr : mlir::TypeAttr::get(stored));
+  getResult().setType(typeOf(getResult()).clone(element));
+  TensorBuilder b(*this);
+  b.setInsertionPointAfter(*this);
+  Value converted = b.cast(getResult(), before);
+  getResult().replaceAllUsesExcept(converted, converted.getDefiningOp());
+}
+
+bool WeightOp::isTrainable() {
+  return getRole() == Role::Parameter && !getFrozen() &&
+         isa<mlir::FloatType>(elementOf(getResult()));
 }
 
 std::optional<double> splatOf(Value value) {
@@ -36,6 +58,13 @@ WeightOp weightBehind(Value value) {
       value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
   return value.getDefiningOp<WeightOp>();
+}
+
+bool joinsMicrobatches(Operation *op) {
+  return isa<AllGatherOp, ReduceScatterOp, AllReduceOp>(op) &&
+         llvm::is_contained(
+             op->getAttrOfType<mlir::DenseI64ArrayAttr>("axes").asArrayRef(),
+             findAxis(op, microbatchAxisName));
 }
 
 std::optional<int64_t> countRowDims(ArrayRef<int64_t> shape, int64_t rows) {

@@ -13,7 +13,9 @@ ShardingRule::ShardingRule(Operation *op) {
   };
   for (Value operand : op->getOperands())
     operands.push_back(dimsOf(operand));
-  result = dimsOf(op->getResult(0));
+  for (mlir::OpResult value : op->getResults())
+    (value.getResultNumber() == 0 ? result : laterResults.emplace_back()) =
+        dimsOf(value);
 }
 
 void ShardingRule::addFactor(int64_t size, ArrayRef<Dim *> dims,
@@ -32,8 +34,8 @@ void ShardingRule::addCommonDim(int64_t dim, bool splittable) {
   addFactor(result[dim].size, dims, splittable);
 }
 
-bool ShardingRule::reduces(int factor) const {
-  return llvm::none_of(result, [&](const Dim &dim) {
+bool ShardingRule::reduces(int factor, unsigned index) const {
+  return llvm::none_of(resultAt(index), [&](const Dim &dim) {
     return llvm::is_contained(dim.factors, factor);
   });
 }
@@ -105,6 +107,7 @@ bool FactorAxes::isValid() const {
     return llvm::all_of(tensor, [&](auto &dim) { return isContiguous(dim); });
   };
   return isExpressible(rule.result) &&
+         llvm::all_of(rule.laterResults, isExpressible) &&
          llvm::all_of(rule.operands, isExpressible);
 }
 
@@ -118,14 +121,19 @@ Placement FactorAxes::placementOf(const ShardingRule::Tensor &tensor) const {
   return placement;
 }
 
+bool FactorAxes::uses(int64_t axis) const {
+  return llvm::any_of(
+      axes, [&](const Axes &given) { return llvm::is_contained(given, axis); });
+}
+
 Placement FactorAxes::operandPlacement(unsigned operand) const {
   return placementOf(rule.operands[operand]);
 }
 
-Placement FactorAxes::resultPlacement() const {
-  Placement placement = placementOf(rule.result);
+Placement FactorAxes::resultPlacement(unsigned index) const {
+  Placement placement = placementOf(rule.resultAt(index));
   for (int factor = 0; factor < std::ssize(axes); ++factor)
-    if (rule.reduces(factor))
+    if (rule.reduces(factor, index))
       llvm::append_range(placement.partial, axes[factor]);
   if (!placement.partial.empty())
     placement.reduction = rule.reduction;

@@ -34,8 +34,11 @@ struct ShardingRule {
   void addFactor(int64_t size, ArrayRef<Dim *> dims, bool splittable = true);
   /// Adds a factor that is the whole of dimension `dim` in every tensor.
   void addCommonDim(int64_t dim, bool splittable = true);
-  /// Whether the op reduces over `factor`.
-  [[nodiscard]] bool reduces(int factor) const;
+  /// Whether a result is reduced over `factor`.
+  [[nodiscard]] bool reduces(int factor, unsigned index = 0) const;
+  [[nodiscard]] const Tensor &resultAt(unsigned index) const {
+    return index == 0 ? result : laterResults[index - 1];
+  }
 
   struct Factor {
     int64_t size;
@@ -44,7 +47,12 @@ struct ShardingRule {
   SmallVector<Factor> factors;
   SmallVector<Tensor> operands;
   Tensor result;
+  SmallVector<Tensor, 0> laterResults;
   Reduction reduction = Reduction::Sum;
+  /// Padding must be zero, even where nothing is reduced.
+  bool inspectsElements = false;
+  /// Partial sums of the operands give a partial sum of the result.
+  bool isAdditive = false;
 };
 
 /// The mesh axes given to the factors of one op.
@@ -59,7 +67,8 @@ public:
   void close(ArrayRef<int64_t> axes) { llvm::append_range(closed, axes); }
 
   [[nodiscard]] Placement operandPlacement(unsigned operand) const;
-  [[nodiscard]] Placement resultPlacement() const;
+  [[nodiscard]] Placement resultPlacement(unsigned index = 0) const;
+  [[nodiscard]] bool uses(int64_t axis) const;
   [[nodiscard]] const Axes &axesOf(int factor) const { return axes[factor]; }
   [[nodiscard]] const ShardingRule &getRule() const { return rule; }
 

@@ -86,9 +86,9 @@ ResolvedView resolveViews(Value value) {
   return {value, Strided::contiguous(shapeOf(value))};
 }
 
-bool MatmulOp::canRead(unsigned operand, const Strided &layout) {
+static bool matmulCanRead(Value rhs, const Strided &layout) {
   const std::optional<Strided> read =
-      rankOf(getRhs()) == 2 ? layout.asMatrix() : layout;
+      rankOf(rhs) == 2 ? layout.asMatrix() : layout;
   if (!read)
     return false;
   const ArrayRef<int64_t> shape = ArrayRef(read->shape).take_back(2);
@@ -100,9 +100,31 @@ bool MatmulOp::canRead(unsigned operand, const Strided &layout) {
   return isDenseAlong(0) || isDenseAlong(1);
 }
 
-bool AttentionOp::canRead(unsigned operand, const Strided &layout) {
-  const bool isMask = operand == 3;
+bool MatmulOp::canRead(unsigned, const Strided &layout) {
+  return matmulCanRead(getRhs(), layout);
+}
+
+bool FusedMatmulOp::canRead(unsigned operand, const Strided &layout) {
+  const bool isBase = operand == 2;
+  return isBase ? layout.isContiguous() : matmulCanRead(getRhs(), layout);
+}
+
+template <typename Op>
+static bool attentionCanRead(Op op, unsigned operand, const Strided &layout) {
+  const bool isMask = op.getMask() && operand + 1 == op.getNumOperands();
   return isMask || layout.strides.back() == 1;
+}
+
+bool AttentionOp::canRead(unsigned operand, const Strided &layout) {
+  return attentionCanRead(*this, operand, layout);
+}
+
+bool AttentionForwardOp::canRead(unsigned operand, const Strided &layout) {
+  return attentionCanRead(*this, operand, layout);
+}
+
+bool AttentionBackwardOp::canRead(unsigned operand, const Strided &layout) {
+  return attentionCanRead(*this, operand, layout);
 }
 
 bool AtenOp::canRead(unsigned, const Strided &) { return true; }

@@ -114,6 +114,13 @@ Value TensorBuilder::concat(mlir::ValueRange inputs, int64_t dim) {
   return createOrFold<ConcatOp>(inputs, dim);
 }
 
+Value TensorBuilder::repeatHeads(Value input, int64_t heads) {
+  const ArrayRef<int64_t> s = shapeOf(input);
+  return reshape(
+      broadcast(input, {s[0], s[1], s[2], heads / s[2], s[3]}, {0, 1, 2, 4}),
+      {s[0], s[1], heads, s[3]});
+}
+
 Value TensorBuilder::padTo(Value input, int64_t dim, int64_t size) {
   Shape padding(shapeOf(input));
   padding[dim] = size - padding[dim];
@@ -127,13 +134,23 @@ Value TensorBuilder::reduce(Reduction kind, Value input,
   return dims.empty() ? input : create<ReduceOp>(kind, input, dims);
 }
 
-Value TensorBuilder::reduceAndBroadcast(Reduction kind, Value input,
-                                        ArrayRef<int64_t> dims) {
+Value TensorBuilder::unreduce(Value input, ArrayRef<int64_t> shape,
+                              ArrayRef<int64_t> dims) {
   Shape kept;
-  for (int64_t dim = 0; dim < rankOf(input); ++dim)
+  for (int64_t dim = 0; dim < std::ssize(shape); ++dim)
     if (!llvm::is_contained(dims, dim))
       kept.push_back(dim);
-  return broadcast(reduce(kind, input, dims), shapeOf(input), kept);
+  return broadcast(input, shape, kept);
+}
+
+Value TensorBuilder::reduceAndBroadcast(Reduction kind, Value input,
+                                        ArrayRef<int64_t> dims) {
+  return unreduce(reduce(kind, input, dims), shapeOf(input), dims);
+}
+
+Value TensorBuilder::total(Value input) {
+  return reduce(Reduction::Sum, input,
+                llvm::to_vector(llvm::seq(rankOf(input))));
 }
 
 Value TensorBuilder::matmul(Value lhs, Value rhs) {

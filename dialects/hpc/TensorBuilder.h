@@ -27,6 +27,18 @@ public:
 
   Value unary(UnaryKind kind, Value input);
   Value binary(BinaryKind kind, Value lhs, Value rhs);
+  Value add(Value lhs, Value rhs) { return binary(BinaryKind::Add, lhs, rhs); }
+  Value sub(Value lhs, Value rhs) { return binary(BinaryKind::Sub, lhs, rhs); }
+  Value mul(Value lhs, Value rhs) { return binary(BinaryKind::Mul, lhs, rhs); }
+  Value div(Value lhs, Value rhs) { return binary(BinaryKind::Div, lhs, rhs); }
+  Value neg(Value input) { return unary(UnaryKind::Neg, input); }
+  Value scale(Value input, double factor) {
+    return mul(input, fullLike(input, factor));
+  }
+  /// `input` where `condition` holds, and zero elsewhere.
+  Value where(Value condition, Value input) {
+    return select(condition, input, fullLike(input, 0));
+  }
   Value compare(Predicate predicate, Value lhs, Value rhs);
   Value select(Value condition, Value onTrue, Value onFalse);
   Value cast(Value input, Type element);
@@ -40,12 +52,18 @@ public:
   Value slice(Value input, int64_t dim, int64_t start, int64_t size,
               int64_t step = 1);
   Value concat(mlir::ValueRange inputs, int64_t dim);
+  /// Repeats each head of [B, S, H, D], so that there are `heads`.
+  Value repeatHeads(Value input, int64_t heads);
   /// Appends zeros along `dim`, up to `size`.
   Value padTo(Value input, int64_t dim, int64_t size);
 
   Value reduce(Reduction kind, Value input, ArrayRef<int64_t> dims);
+  /// Broadcasts the result of a reduction of `dims` back to `shape`.
+  Value unreduce(Value input, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
   /// Reduces, and broadcasts the result back to the shape of `input`.
   Value reduceAndBroadcast(Reduction kind, Value input, ArrayRef<int64_t> dims);
+  /// Sums all elements.
+  Value total(Value input);
   Value matmul(Value lhs, Value rhs);
 };
 
