@@ -30,14 +30,33 @@ bool hasAllValues(const ImportedModel &model, const Plan &plan) {
   });
 }
 
+void warnAboutModel(const ImportedModel &model, const CompileOptions &options) {
+  if (options.train && !model.gradientCaveat.empty())
+    fmt::print(stderr, "hpc-opt: warning: {}\n", model.gradientCaveat);
+  const bool isRandom =
+      model.module.get()
+          .walk([](RandomOp) { return mlir::WalkResult::interrupt(); })
+          .wasInterrupted();
+  if (!options.train && isRandom)
+    fmt::print(stderr,
+               "hpc-opt: warning: the model draws random numbers, as dropout "
+               "does, so its outputs depend on --seed; for inference, call "
+               "model.eval() before the export\n");
+}
+
 /// Returns what to tell the user.
 std::string writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
                           const Plan &plan, const CompileOptions &options,
                           const Diagnostics &diagnostics) {
   mlir::ModuleOp module = *model.module;
   const bool embed = !options.externalWeights && hasAllValues(model, plan);
+  std::optional<TrainingInfo> training;
+  if (options.train)
+    training = {options.optimizer == "sgd" ? fb::Optimizer::Sgd
+                                           : fb::Optimizer::AdamW,
+                options.precision.has_value(), model.state};
   fb::ArtifactT artifact =
-      serializeProgram(module, model.weights.get(), embed, writer);
+      serializeProgram(module, model.weights.get(), embed, writer, training);
   artifact.device = "cpu";
   artifact.arch = nameOf(options.arch);
   artifact.plan = plan.toJson();
@@ -79,10 +98,12 @@ void compile(const CompileOptions &options) {
   const Diagnostics diagnostics(context);
   const ImportedModel model =
       importModel(context, options.model, options.examples);
+  warnAboutModel(model, options);
 
   Stage last = planFile ? Stage::Exec : options.emit.value_or(Stage::Exec);
   // Flags that cannot hold are an error at any stage.
-  if (options.tp > 1 || !options.shard.empty())
+  if (options.train || !options.shard.empty() ||
+      options.tp * options.dp * options.dpShard * options.microbatches > 1)
     last = std::max(last, Stage::Sharded);
   for (const Stage stage :
        {Stage::Imported, Stage::Sharded, Stage::Ranks, Stage::Exec}) {

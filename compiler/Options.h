@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/Options.h"
 #include "runtime/support/Isa.h"
 
 #include <cstdint>
@@ -28,6 +29,18 @@ struct CompileOptions {
   bool sp = false;
   std::vector<std::string> shard;
   Isa arch = Isa::Avx2;
+
+  int64_t dp = 1;
+  int64_t dpShard = 1;
+  int64_t microbatches = 1;
+  /// By default, the model's own types.
+  std::optional<Precision> precision;
+
+  bool train = false;
+  /// "adamw" or "sgd".
+  std::string optimizer = "adamw";
+  Recomputation recompute = Recomputation::None;
+  std::vector<std::string> freeze;
 };
 
 } // namespace hpc

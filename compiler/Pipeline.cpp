@@ -40,40 +40,84 @@ void registerPasses() {
 /// Two registers, so that the latency of one hides behind the other.
 static int64_t lanesFor(Isa arch) { return arch == Isa::Avx512 ? 32 : 16; }
 
+template <typename... Passes>
+static void onFunctions(mlir::OpPassManager &manager, Passes... passes) {
+  (manager.addNestedPass<mlir::func::FuncOp>(std::move(passes)), ...);
+}
+
+static void cleanUp(mlir::OpPassManager &manager) {
+  onFunctions(manager, mlir::createCanonicalizerPass(), mlir::createCSEPass());
+}
+
+static void addSimplification(mlir::OpPassManager &manager,
+                              const CompileOptions &options) {
+  if (options.train)
+    manager.addPass(createPrepareTraining(
+        {llvm::to_vector_of<std::string>(options.freeze)}));
+  onFunctions(manager, createPruneDetach());
+  cleanUp(manager);
+  onFunctions(manager, createSinkReshapes(), createRaiseAttention(),
+              createSimplifyAttention());
+  if (options.train)
+    onFunctions(manager, createExpandAttention());
+  if (options.precision)
+    onFunctions(manager, createSetPrecision({*options.precision}));
+  onFunctions(manager, createDecompose({/*keepLoss=*/options.train}),
+              createPruneDetach());
+  cleanUp(manager);
+}
+
+static void addSharding(mlir::OpPassManager &manager,
+                        const CompileOptions &options) {
+  if (options.tp > 1) {
+    onFunctions(manager, createSplitProjections());
+    cleanUp(manager);
+  }
+  if (options.train)
+    onFunctions(manager, createJoinWindows());
+  manager.addPass(createFormMesh(
+      {options.tp, options.dp, options.dpShard, options.microbatches}));
+  manager.addPass(createChoosePlacements(
+      {options.sp, llvm::to_vector_of<std::string>(options.shard)}));
+  if (options.train) {
+    // Layers that read one input share its constraint, and so its gradient's.
+    cleanUp(manager);
+    onFunctions(manager, createChunkLoss(), createDecompose());
+    cleanUp(manager);
+    onFunctions(manager, createDifferentiate());
+    cleanUp(manager);
+  }
+  onFunctions(manager, createSplitBatch(), createPropagate());
+}
+
 void addStage(mlir::OpPassManager &manager, Stage stage,
               const CompileOptions &options) {
-  auto onFunctions = [&](auto... passes) {
-    (manager.addNestedPass<mlir::func::FuncOp>(std::move(passes)), ...);
-  };
-  auto cleanUp = [&] {
-    onFunctions(mlir::createCanonicalizerPass(), mlir::createCSEPass());
-  };
   switch (stage) {
   case Stage::Imported:
     manager.addPass(createVerifyProgram());
     return;
   case Stage::Sharded:
-    cleanUp();
-    onFunctions(createSinkReshapes(), createRaiseAttention(),
-                createSimplifyAttention(), createDecompose());
-    cleanUp();
-    if (options.tp > 1) {
-      onFunctions(createSplitProjections());
-      cleanUp();
-    }
-    manager.addPass(createFormMesh({options.tp}));
-    manager.addPass(createChoosePlacements(
-        {options.sp, llvm::to_vector_of<std::string>(options.shard)}));
-    onFunctions(createPropagate());
+    addSimplification(manager, options);
+    addSharding(manager, options);
     return;
   case Stage::Ranks:
-    onFunctions(createPartition());
-    cleanUp();
+    onFunctions(manager, createPartition());
+    cleanUp(manager);
+    // From here on equal ops are there on purpose, so nothing merges them.
+    if (options.train) {
+      manager.addPass(createSplitStep());
+      onFunctions(manager, createOrderChunks(),
+                  createRecompute({options.recompute}));
+    }
+    onFunctions(manager, createRegatherWeights(), createFormLoops());
     return;
   case Stage::Exec:
-    onFunctions(createFuse());
+    // A forward program does better: its weights are converted and packed once.
+    if (options.train)
+      onFunctions(manager, createFuseMatmuls());
+    onFunctions(manager, createTileReductions(), createFuse());
     manager.addPass(createGenerate({lanesFor(options.arch)}));
-    onFunctions(createBufferize(), createPlanMemory());
+    onFunctions(manager, createBufferize(), createPlanMemory());
     return;
   }
 }

@@ -21,15 +21,28 @@ struct Plan {
     std::vector<std::string> names;
     std::vector<int64_t> shape;
     std::vector<int64_t> localShape;
+    bool isTrained = false;
   };
   int64_t tp = 1;
+  int64_t dp = 1;
+  int64_t dpShard = 1;
+  int64_t microbatches = 1;
   bool sp;
+  /// Empty for a forward program.
+  std::string optimizer;
   std::vector<Parameter> parameters;
   std::map<std::string, int64_t> collectives;
   std::vector<std::string> fallbackOps;
   /// Of one rank, in the entry point that needs most.
   int64_t weightBytes = 0;
+  int64_t optimizerBytes = 0;
   int64_t arenaBytes = 0;
+  [[nodiscard]] int64_t peakBytes() const {
+    return weightBytes + optimizerBytes + arenaBytes;
+  }
+
+private:
+  void addEntry(mlir::Operation *function);
 };
 
 } // namespace hpc

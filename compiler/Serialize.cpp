@@ -71,7 +71,21 @@ fb::OpUnion serializeOp(Operation *op) {
             .symbol = generated.getKernel().getLeafReference().str(),
             .rows = generated.getRows()});
       })
-      .Case([&](exec::MatmulOp) { result.Set(fb::MatmulT{}); })
+      .Case([&](exec::MatmulOp matmul) {
+        result.Set(fb::MatmulT{.accumulate = matmul.getAccumulate()});
+      })
+      .Case([&](exec::AttentionBackwardOp backward) {
+        result.Set(fb::AttentionBackwardT{
+            .scale = backward.getScale().convertToFloat(),
+            .causal = backward.getCausal()});
+      })
+      .Case([&](exec::ScatterAddOp scatter) {
+        result.Set(fb::ScatterAddT{.accumulate = scatter.getAccumulate()});
+      })
+      .Case([&](exec::CollectOp collect) {
+        result.Set(fb::CollectT{.dim = static_cast<int32_t>(collect.getDim())});
+      })
+      .Case([&](exec::UpdateOp) { result.Set(fb::UpdateT{}); })
       .Case([&](exec::AttentionOp attention) {
         result.Set(
             fb::AttentionT{.scale = attention.getScale().convertToFloat(),
@@ -100,34 +114,79 @@ fb::OpUnion serializeOp(Operation *op) {
 
 class Serializer {
 public:
-  Serializer(const WeightStore *values, bool embed, ArtifactWriter &writer)
-      : values(values), embed(embed), writer(writer) {}
+  Serializer(const WeightStore *values, bool embed, ArtifactWriter &writer,
+             std::optional<TrainingInfo> training)
+      : values(values), embed(embed), writer(writer), training(training) {}
 
   fb::ArtifactT run(mlir::ModuleOp module) {
     if (MeshAttr mesh = meshOf(module))
       for (auto [name, size] : llvm::zip(mesh.getNames(), mesh.getSizes()))
-        artifact.mesh.push_back(std::make_unique<fb::MeshAxisT>(fb::MeshAxisT{
-            .name = name.str(), .size = static_cast<int32_t>(size)}));
-    for (auto function : module.getOps<mlir::func::FuncOp>())
-      addEntry(function);
+        addAxis(name, static_cast<int32_t>(size));
+    if (training)
+      addState(mlir::Builder(module), training->state);
+    const size_t stateCount = artifact.tensors.size();
+    for (auto function : module.getOps<mlir::func::FuncOp>()) {
+      // It follows its step, and shares that one's weights.
+      if (function->hasAttr(evaluatesAttrName)) {
+        artifact.entries.back()->training->evaluation =
+            serializeEntry(function);
+        continue;
+      }
+      weightsOfEntry.clear();
+      artifact.entries.push_back(serializeEntry(function));
+    }
+    for (const auto &tensor : llvm::drop_begin(artifact.tensors, stateCount))
+      tensor->transient = training && tensor->role == fb::Role::Buffer;
     return std::move(artifact);
   }
 
 private:
-  void addEntry(mlir::func::FuncOp function) {
-    fb::EntryT &entry =
-        *artifact.entries.emplace_back(std::make_unique<fb::EntryT>());
-    entry.arena_bytes = exec::arenaBytesOf(function);
-    for (Operation &op : function.front()) {
-      if (isa<WeightOp, ConstantOp>(op))
-        addWeight(&op);
-      else if (auto input = dyn_cast<exec::InputOp>(op))
-        entry.inputs.push_back(serializePort(input));
-      else if (auto output = dyn_cast<exec::OutputOp>(op))
-        entry.outputs.push_back(serializePort(output));
-      else if (auto call = dyn_cast<exec::Call>(op))
-        entry.calls.push_back(serializeCall(call));
+  void addAxis(StringRef name, int32_t size) {
+    if (name == microbatchAxisName)
+      artifact.microbatches = size;
+    else
+      artifact.mesh.push_back(std::make_unique<fb::MeshAxisT>(
+          fb::MeshAxisT{.name = name.str(), .size = size}));
+  }
+
+  std::unique_ptr<fb::EntryT> serializeEntry(mlir::func::FuncOp function) {
+    auto entry = std::make_unique<fb::EntryT>();
+    entry->arena_bytes = exec::arenaBytesOf(function);
+    addOps(function.front(), *entry);
+    if (auto updates = function.getOps<exec::UpdateOp>();
+        training && !updates.empty()) {
+      const mlir::OperandRange inputs = (*updates.begin()).getInputs();
+      entry->training = std::make_unique<fb::TrainingT>();
+      entry->training->optimizer = training->optimizer;
+      entry->training->saves_f32 = training->savesF32;
+      entry->training->gradient_norm = serializeView(inputs[1]);
+      entry->training->loss = serializeView(inputs[2]);
     }
+    return entry;
+  }
+
+  void addOps(mlir::Block &block, fb::EntryT &entry) {
+    for (Operation &op : block)
+      llvm::TypeSwitch<Operation *>(&op)
+          .Case<WeightOp, ConstantOp>([&](auto) { addWeight(&op); })
+          .Case([&](exec::InputOp input) {
+            entry.inputs.emplace_back(serializePort(input))->vocabulary =
+                input.getVocabulary().value_or(0);
+          })
+          .Case([&](exec::OutputOp output) {
+            entry.outputs.push_back(serializePort(output));
+          })
+          .Case([&](exec::SeedOp seed) {
+            entry.seed = serializeView(seed.getView());
+          })
+          .Case([&](exec::LoopOp loop) {
+            const size_t begin = entry.calls.size();
+            addOps(*loop.getBody(), entry);
+            entry.loops.emplace_back(begin, entry.calls.size());
+          })
+          .Case([&](exec::Call call) {
+            entry.calls.push_back(serializeCall(call));
+          });
   }
 
   std::unique_ptr<fb::CallT> serializeCall(exec::Call op) {
@@ -171,13 +230,23 @@ private:
 
   void addWeight(Operation *op) {
     Value value = op->getResult(0);
-    weights[value] = static_cast<int32_t>(artifact.weights.size());
+    const auto [known, isNew] = weightsOfEntry.try_emplace(
+        {op->getAttrDictionary(), value.getType()}, artifact.weights.size());
+    weights[value] = known->second;
+    if (!isNew) {
+      artifact.weights[known->second]->packable = false;
+      return;
+    }
     fb::WeightT &weight =
         *artifact.weights.emplace_back(std::make_unique<fb::WeightT>());
-    weight.packable = isPackable(value);
+    weight.packable = !training && isPackable(value);
     Placement placement = Placement::replicated(rankOf(value));
     if (auto named = dyn_cast<WeightOp>(op)) {
-      weight.tensor = tensorFor(named);
+      weight.tensor = tensorFor(
+          named.getNames(), named.getRole() == Role::Buffer,
+          RankedTensorType::get(named.getShape(), named.getStoredElement()));
+      if (named.getStored())
+        weight.dtype = dtypeOf(elementOf(value));
       weight.offsets = ArrayRef<int64_t>(named.getWindowOffsets());
       weight.sizes = named.getWindowSizes();
       if (ShardingAttr sharding = named.getShardingAttr())
@@ -200,23 +269,31 @@ private:
     return known->second;
   }
 
-  int32_t tensorFor(WeightOp op) {
-    return findTensor(op.getNames(), [&](fb::StoredTensorT &tensor) {
-      for (StringRef name : op.getNames().getAsValueRange<mlir::StringAttr>())
+  int32_t tensorFor(mlir::ArrayAttr names, bool isBuffer,
+                    RankedTensorType type) {
+    return findTensor(names[0], [&](fb::StoredTensorT &tensor) {
+      for (StringRef name : names.getAsValueRange<mlir::StringAttr>())
         tensor.names.push_back(name.str());
-      const bool isBuffer = op.getRole() == Role::Buffer;
       tensor.role = isBuffer ? fb::Role::Buffer : fb::Role::Parameter;
-      tensor.dtype = dtypeOf(elementOf(op));
-      tensor.shape = op.getShape();
+      tensor.dtype = dtypeOf(type.getElementType());
+      tensor.shape = type.getShape();
       // Weight files often lack the buffers, so those stay in the artifact.
       const std::string name = tensor.names.front();
       if (values && values->hasValues(name) && (embed || isBuffer))
         tensor.blob =
-            writer.addBlob(productOf(op.getShape()) * sizeOf(tensor.dtype),
+            writer.addBlob(type.getNumElements() * sizeOf(tensor.dtype),
                            [store = values, name](const Sink &sink) {
                              store->read(name, sink);
                            });
     });
+  }
+
+  /// Lists all of the model's state, so that all of it can be saved.
+  void addState(mlir::Builder builder, std::span<const StateTensor> state) {
+    for (const StateTensor &tensor : state)
+      tensorFor(
+          builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(tensor.names)),
+          tensor.isBuffer, tensor.type);
   }
 
   int32_t tensorFor(ConstantOp op) {
@@ -239,7 +316,9 @@ private:
   const WeightStore *values;
   bool embed;
   ArtifactWriter &writer;
+  std::optional<TrainingInfo> training;
   fb::ArtifactT artifact;
+  DenseMap<std::pair<mlir::Attribute, Type>, int32_t> weightsOfEntry;
   DenseMap<mlir::Attribute, int32_t> tensors;
   DenseMap<Value, int32_t> weights;
 };
@@ -247,8 +326,9 @@ private:
 } // namespace
 
 fb::ArtifactT serializeProgram(mlir::ModuleOp module, const WeightStore *values,
-                               bool embed, ArtifactWriter &writer) {
-  return Serializer(values, embed, writer).run(module);
+                               bool embed, ArtifactWriter &writer,
+                               const std::optional<TrainingInfo> &training) {
+  return Serializer(values, embed, writer, training).run(module);
 }
 
 } // namespace hpc

@@ -1,15 +1,24 @@
 hpc_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name Hpc)
 
 hpc_mlir_library(hpc_passes
+  Globs.cpp
+  Ordering.cpp
   fuse/Fuse.cpp
+  fuse/FuseMatmuls.cpp
   fuse/StoredValues.cpp
+  fuse/TileReductions.cpp
   generate/ApproximateMath.cpp
   generate/CpuKernel.cpp
   generate/Generate.cpp
   memory/Bufferize.cpp
+  memory/InputUses.cpp
   memory/PlanMemory.cpp
   partition/Partition.cpp
   partition/Reshard.cpp
+  schedule/FormLoops.cpp
+  schedule/OrderChunks.cpp
+  schedule/Recompute.cpp
+  schedule/RegatherWeights.cpp
   shard/ChoosePlacements.cpp
   shard/Dataflow.cpp
   shard/FormMesh.cpp
@@ -17,11 +26,22 @@ hpc_mlir_library(hpc_passes
   shard/Overrides.cpp
   shard/Pairing.cpp
   shard/Propagate.cpp
+  shard/Slicing.cpp
+  shard/SplitBatch.cpp
   shard/SplitProjections.cpp
   simplify/Decompose.cpp
   simplify/Masks.cpp
+  simplify/PruneDetach.cpp
   simplify/RaiseAttention.cpp
+  simplify/SetPrecision.cpp
   simplify/SimplifyAttention.cpp
   simplify/SinkReshapes.cpp
-  simplify/VerifyProgram.cpp)
+  simplify/VerifyProgram.cpp
+  train/ChunkLoss.cpp
+  train/Differentiate.cpp
+  train/ExpandAttention.cpp
+  train/JoinWindows.cpp
+  train/PrepareTraining.cpp
+  train/SplitStep.cpp
+  train/Training.cpp)
 target_link_libraries(hpc_passes PUBLIC hpc_dialect hpc_exec_dialect)

@@ -51,6 +51,82 @@ def SimplifyAttention : FunctionPass<"hpc-simplify-attention"> {
 
 def Decompose : FunctionPass<"hpc-decompose"> {
   let summary = "Expands the ops that are short for simpler ones";
+  let options = [Option<"keepLoss", "keep-loss", "bool", "false",
+                        "Leave hpc.cross_entropy, for hpc-chunk-loss">];
+}
+
+def PruneDetach : FunctionPass<"hpc-prune-detach"> {
+  let summary = "Removes each hpc.detach that stops no gradient";
+  let description = "In a function without a marked loss, that is all of them.";
+}
+
+def SetPrecision : FunctionPass<"hpc-set-precision"> {
+  let summary = "Computes in f32, or multiplies in bf16";
+  let description = [{
+    With bf16, matmuls and attention that depend on parameters take and give
+    bf16, as under `torch.autocast`. With f32, all 16-bit floats widen. A weight
+    that is not trained is converted once, as it is loaded.
+  }];
+  let options = [
+    Option<"precision", "precision", "::hpc::Precision", "Precision::F32",
+           "The type", [{::llvm::cl::values(
+             clEnumValN(Precision::F32, "f32", "All in f32"),
+             clEnumValN(Precision::Bf16, "bf16", "Products in bf16"))}]>];
+}
+
+//===----------------------------------------------------------------------===//
+// train/
+//===----------------------------------------------------------------------===//
+
+def PrepareTraining : ModulePass<"hpc-prepare-training"> {
+  let summary = "Marks the loss, and holds the weights that are trained in f32";
+  let options = [ListOption<"freeze", "freeze", "std::string",
+                            "Globs of parameters that are not trained">];
+}
+
+def ExpandAttention : FunctionPass<"hpc-expand-attention"> {
+  let summary = "Spells out each attention whose mask needs a gradient";
+}
+
+def JoinWindows : FunctionPass<"hpc-join-windows"> {
+  let summary = "Makes sure that each trained element is held exactly once";
+  let description = [{
+    Windows of a weight that overlap would be trained apart, and a gap would get
+    no weight decay. Such windows become slices of the whole weight.
+  }];
+}
+
+def ChunkLoss : FunctionPass<"hpc-chunk-loss"> {
+  let summary = "Computes a head and its loss a few positions at a time";
+  let description = [{
+    Each chunk is made of ordinary ops, so it shards and differentiates like any
+    others. `hpc-order-chunks` then makes one chunk's logits die before the
+    next one's are made.
+
+    ```
+    cross_entropy(matmul(x, w), labels)
+      ->  concat(cross_entropy(matmul(x[:, 0:64], w), labels[:, 0:64]), ...)
+    ```
+  }];
+  let options = [Option<"chunkBytes", "chunk-bytes", "int64_t", "1 << 20",
+                        "Logits of at most this size are not cut">];
+}
+
+def Differentiate : FunctionPass<"hpc-differentiate"> {
+  let summary = "Appends the backward pass, the gradient norm and the updates";
+  let description = [{
+    The graph keeps its single-device meaning. Where the forward pass constrains
+    a value, its gradient is asked to lie as the value did before; every
+    reduction of a gradient follows from that and from the sharding rules.
+  }];
+}
+
+def SplitStep : ModulePass<"hpc-split-step"> {
+  let summary = "Moves the outputs other than the loss to a function of their own";
+  let description = [{
+    It runs only if someone asks for them. It is split off after sharding, so
+    that both functions hold the weights in the same way.
+  }];
 }
 
 //===----------------------------------------------------------------------===//
@@ -77,7 +153,17 @@ def FormMesh : ModulePass<"hpc-form-mesh"> {
     the key-value heads, and `tp_minor` the query heads that share one. Where
     the two counts do not nest, the heads are repeated until they divide.
   }];
-  let options = [Option<"tp", "tp", "int64_t", "1", "Tensor-parallel ranks">];
+  let options = [
+    Option<"tp", "tp", "int64_t", "1", "Tensor-parallel ranks">,
+    Option<"dp", "dp", "int64_t", "1", "Data-parallel copies">,
+    Option<"dpShard", "dp-shard", "int64_t", "1", "Fully sharded ranks">,
+    Option<"microbatches", "microbatches", "int64_t", "1", "Micro-batches">,
+  ];
+}
+
+def SplitBatch : FunctionPass<"hpc-split-batch"> {
+  let summary = "Splits the inputs over dp, dp_shard and the micro-batches";
+  let description = "It also asks for parameters to be spread over dp_shard.";
 }
 
 def ChoosePlacements : ModulePass<"hpc-choose-placements"> {
@@ -101,7 +187,10 @@ def Propagate : FunctionPass<"hpc-propagate"> {
     Forwards, each op takes the splits that its operands have, as far as its
     sharding rule allows. Backwards, an op whose users all want the same part
     computes only that part; so splits reach the weights. Wherever a value is
-    not as its user needs it, an `hpc.reshard` appears.
+    not as its user needs it, an `hpc.reshard` appears. Partial sums pass through
+    additive ops, so that a sum of them is reduced once.
+
+    The ops that the results need are settled first, and then the others.
   }];
 }
 
@@ -118,8 +207,56 @@ def Partition : FunctionPass<"hpc-partition"> {
 }
 
 //===----------------------------------------------------------------------===//
+// schedule/
+//===----------------------------------------------------------------------===//
+
+def OrderChunks : FunctionPass<"hpc-order-chunks"> {
+  let summary = "Runs each chunk of a loss forwards and backwards in one go";
+}
+
+def Recompute : FunctionPass<"hpc-recompute"> {
+  let summary = "Repeats forward ops in the backward pass, to keep less";
+  let description = [{
+    `none` repeats only what the forward pass never stores. `selective` also
+    repeats gathers, and the element-wise ops that feed matmuls and attention.
+    `full` keeps only what passes from one layer to another.
+  }];
+  let options = [
+    Option<"mode", "mode", "::hpc::Recomputation", "Recomputation::None",
+           "How much", [{::llvm::cl::values(
+             clEnumValN(Recomputation::None, "none", "What is never stored"),
+             clEnumValN(Recomputation::Selective, "selective", "What is cheap"),
+             clEnumValN(Recomputation::Full, "full", "Whole layers"))}]>];
+}
+
+def RegatherWeights : FunctionPass<"hpc-regather-weights"> {
+  let summary = "Gathers a sharded weight anew just before each use";
+}
+
+def FormLoops : FunctionPass<"hpc-form-loops"> {
+  let summary = "Turns the mesh axis of micro-batches into hpc.repeat loops";
+  let description = [{
+    A value that needs a sum over all micro-batches is computed in a later loop,
+    which repeats the work that it needs. So the valid labels are counted in a
+    short first loop, and any batch statistic is exact.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
 // fuse/, generate/, memory/
 //===----------------------------------------------------------------------===//
+
+def FuseMatmuls : FunctionPass<"hpc-fuse-matmuls"> {
+  let summary = "Moves conversions of weights, and sums of products, into matmuls";
+}
+
+def TileReductions : FunctionPass<"hpc-tile-reductions"> {
+  let summary = "Sums over leading dimensions a few rows at a time";
+  let description = [{
+    Such a sum, the gradient of a bias, would walk down each column on one
+    thread. Tiles of rows are independent, and read memory in order.
+  }];
+}
 
 def Fuse : FunctionPass<"hpc-fuse"> {
   let summary = "Groups element-wise and row-wise ops into kernels";

@@ -1,7 +1,7 @@
+#include "passes/Ordering.h"
 #include "passes/Passes.h"
 #include "passes/fuse/StoredValues.h"
 
-#include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace hpc {
@@ -52,8 +52,8 @@ struct Group {
 
 class Fusion {
 public:
-  explicit Fusion(mlir::func::FuncOp function)
-      : body(function.front()), stored(findStoredValues(function)) {}
+  explicit Fusion(mlir::Block &body)
+      : body(body), stored(findStoredValues(opsOf(body))) {}
 
   void run() {
     for (Operation &op : body) {
@@ -68,10 +68,8 @@ public:
     for (auto [group, kernel] : llvm::zip_equal(groups, kernels))
       for (auto [value, result] : llvm::zip(group.values, kernel.getResults()))
         value.replaceAllUsesWith(result);
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-      if (mlir::isOpTriviallyDead(&op))
-        op.erase();
-    mlir::sortTopologically(&body);
+    hoistOperands(body);
+    eraseDeadOps(body);
   }
 
 private:
@@ -160,12 +158,12 @@ private:
   int64_t firstOpenGroup = 0;
 };
 
-/// A weight or a constant that is an output needs a copy in the arena.
-void copyReturnedWeights(Operation *terminator) {
-  mlir::OpBuilder builder(terminator);
-  for (mlir::OpOperand &output : terminator->getOpOperands()) {
+void copyWeightsToArena(Operation *user) {
+  mlir::OpBuilder builder(user);
+  for (mlir::OpOperand &output : user->getOpOperands()) {
     Value value = output.get();
-    if (llvm::isa_and_nonnull<WeightOp, ConstantOp>(value.getDefiningOp()))
+    if (mustLieInArena(output) &&
+        llvm::isa_and_nonnull<WeightOp, ConstantOp>(value.getDefiningOp()))
       output.set(
           builder.create<ReshapeOp>(value.getLoc(), value.getType(), value));
   }
@@ -176,8 +174,11 @@ struct FusePass : impl::FuseBase<FusePass> {
     if (failed(verifyTensorFunction(getOperation())))
       return signalPassFailure();
 
-    copyReturnedWeights(getOperation().front().getTerminator());
-    Fusion(getOperation()).run();
+    mlir::Block &body = getOperation().front();
+    llvm::for_each(opsOf(body), copyWeightsToArena);
+    for (RepeatOp loop : body.getOps<RepeatOp>())
+      Fusion(*loop.getBody()).run();
+    Fusion(body).run();
   }
 };
 

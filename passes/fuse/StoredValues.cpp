@@ -8,6 +8,12 @@ bool isGenerated(Value value) {
   return llvm::isa_and_nonnull<Fusible, ReduceOp>(value.getDefiningOp());
 }
 
+bool mustLieInArena(mlir::OpOperand &operand) {
+  // An update must not read a weight that another update changes.
+  return isa<mlir::func::ReturnOp>(operand.getOwner()) ||
+         (isa<UpdateOp>(operand.getOwner()) && operand.getOperandNumber() > 0);
+}
+
 namespace {
 
 using ValueSet = llvm::DenseSet<Value>;
@@ -22,8 +28,7 @@ bool isGeneratedOp(Operation *op) {
 bool canReadThrough(mlir::OpOperand &operand, ArrayRef<Value> views,
                     Value base) {
   Operation *user = operand.getOwner();
-  // Outputs lie in the arena, and weights do not.
-  if (isa<mlir::func::ReturnOp>(user) && !isGenerated(base) &&
+  if (mustLieInArena(operand) && !isGenerated(base) &&
       llvm::isa_and_nonnull<WeightOp, ConstantOp>(base.getDefiningOp()))
     return false;
   std::optional<Strided> layout = Strided::contiguous(shapeOf(base));
@@ -73,9 +78,9 @@ struct Reads {
   }
 };
 
-void storeRepeatedWork(mlir::func::FuncOp function, ValueSet &stored) {
+void storeRepeatedWork(ArrayRef<Operation *> ops, ValueSet &stored) {
   DenseMap<Value, Reads> reads;
-  for (Operation &op : llvm::reverse(function.front())) {
+  for (Operation &op : llvm::make_pointee_range(llvm::reverse(ops))) {
     if (!isGeneratedOp(&op))
       continue;
     Value value = op.getResult(0);
@@ -98,17 +103,17 @@ void storeRepeatedWork(mlir::func::FuncOp function, ValueSet &stored) {
 
 } // namespace
 
-ValueSet findStoredValues(mlir::func::FuncOp function) {
+ValueSet findStoredValues(ArrayRef<Operation *> ops) {
   ValueSet stored;
   // Storing a view for one kernel changes the layout that another one sees.
   for (bool changed = true; changed;) {
     changed = false;
-    for (Operation &op : function.front())
+    for (Operation &op : llvm::make_pointee_range(ops))
       if (!isGeneratedOp(&op))
         for (mlir::OpOperand &operand : op.getOpOperands())
           changed |= storeForLibrary(operand, stored);
   }
-  storeRepeatedWork(function, stored);
+  storeRepeatedWork(ops, stored);
   return stored;
 }
 

@@ -9,6 +9,9 @@ bool isGenerated(Value value);
 
 /// The generated values that get a buffer. Each other one is computed wherever
 /// it is used, or is a view that a library kernel reads in place.
-llvm::DenseSet<Value> findStoredValues(mlir::func::FuncOp function);
+llvm::DenseSet<Value> findStoredValues(ArrayRef<Operation *> ops);
+
+/// Whether `operand` needs a copy if it is a weight or a constant.
+bool mustLieInArena(mlir::OpOperand &operand);
 
 } // namespace hpc

@@ -1,6 +1,7 @@
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Ops.h"
 #include "passes/Passes.h"
+#include "passes/memory/InputUses.h"
 
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -10,6 +11,8 @@ namespace hpc {
 #include "passes/Passes.h.inc"
 
 namespace {
+
+using mlir::UnitAttr;
 
 class Bufferization {
 public:
@@ -22,10 +25,9 @@ public:
     b.setInsertionPointToStart(&body);
     for (mlir::BlockArgument input : body.getArguments())
       createPort<exec::InputOp>(function.getArgAttrDict(input.getArgNumber()),
-                                allocate(input), input);
+                                allocate(input), input, vocabularyOf(input));
     for (Operation *op : ops) {
       b.setInsertionPoint(op);
-      b.setLoc(op->getLoc());
       if (failed(lower(op)))
         return failure();
     }
@@ -40,14 +42,16 @@ public:
   }
 
 private:
-  template <typename PortOp>
-  void createPort(mlir::DictionaryAttr attrs, Value view, Value value) {
+  template <typename PortOp, typename... More>
+  void createPort(mlir::DictionaryAttr attrs, Value view, Value value,
+                  More... more) {
     if (!attrs)
       attrs = b.getDictionaryAttr({});
     auto name = attrs.getAs<mlir::StringAttr>(portNameAttrName);
     auto whole = attrs.getAs<mlir::TypeAttr>(wholeTypeAttrName);
     b.create<PortOp>(name ? name : b.getStringAttr(""), view,
-                     whole ? whole : mlir::TypeAttr::get(value.getType()));
+                     whole ? whole : mlir::TypeAttr::get(value.getType()),
+                     more...);
   }
 
   Value viewAs(Value base, const Strided &layout) {
@@ -55,11 +59,10 @@ private:
                                   memory.at(base));
   }
 
-  /// A checked value is its operand, so views are followed through checks too.
-  static ResolvedView locate(Value value) {
+  [[nodiscard]] ResolvedView locate(Value value) const {
     ResolvedView view = resolveViews(value);
-    while (auto check = view.base.getDefiningOp<CheckRangeOp>()) {
-      const ResolvedView source = resolveViews(check.getInput());
+    while (Value original = aliases.lookup(view.base)) {
+      const ResolvedView source = resolveViews(original);
       view.base = source.base;
       view.layout.offset += source.layout.offset;
     }
@@ -80,7 +83,17 @@ private:
     return viewAs(found.base, found.layout.asMatrix().value_or(found.layout));
   }
 
+  /// `value` must be contiguous.
+  Value reshapedView(Value value, ArrayRef<int64_t> shape) {
+    const ResolvedView found = locate(value);
+    Strided layout = Strided::contiguous(shape);
+    layout.offset = found.layout.offset;
+    return viewAs(found.base, layout);
+  }
+
   void addBuffer(Value value) {
+    if (memory.contains(value))
+      return;
     memory[value] = b.create<exec::BufferOp>(
         mlir::MemRefType::get(bytesOf(value), b.getI8Type()),
         mlir::IntegerAttr());
@@ -91,40 +104,55 @@ private:
     return view(value);
   }
 
+  SmallVector<Value> allocateResults(Operation *op) {
+    return llvm::map_to_vector(op->getResults(),
+                               [&](Value result) { return allocate(result); });
+  }
+
   template <typename CallOp, typename... Attrs>
   void createCall(Operation *op, Attrs... attrs) {
     const SmallVector<Value> inputs = views(op->getOperands());
-    const SmallVector<Value> outputs = llvm::map_to_vector(
-        op->getResults(), [&](Value result) { return allocate(result); });
-    b.create<CallOp>(inputs, outputs, attrs...);
+    b.create<CallOp>(inputs, allocateResults(op), attrs...);
   }
 
-  /// Names the inputs that `value` is made from.
-  std::string describe(Value value) {
-    llvm::SetVector<Value> sources;
-    sources.insert(value);
-    std::string text;
-    for (size_t next = 0; next < sources.size(); ++next)
-      if (Operation *op = sources[next].getDefiningOp())
-        sources.insert_range(op->getOperands());
-    for (mlir::BlockArgument input : function.getArguments())
-      if (auto name = function.getArgAttrOfType<mlir::StringAttr>(
-              input.getArgNumber(), portNameAttrName);
-          name && sources.contains(input))
-        text += (text.empty() ? "input '" : " or '") + name.str() + "'";
-    return text.empty() ? "an index that the model computes" : text;
+  /// The memory of the result of `op`, which may be that of its base.
+  UnitAttr placeResult(Operation *op) {
+    auto inPlace = dyn_cast<InPlace>(op);
+    Value base = inPlace ? inPlace.getBase() : Value();
+    if (!base) {
+      addBuffer(op->getResult(0));
+      return {};
+    }
+    memory[op->getResult(0)] = memory.lookup(base);
+    return b.getUnitAttr();
   }
 
-  void lowerMatmul(MatmulOp op) {
-    if (rankOf(op.getRhs()) > 2)
-      return createCall<exec::MatmulOp>(op);
-    const SmallVector<Value> inputs{matrixView(op.getLhs()), view(op.getRhs())};
-    addBuffer(op.getResult());
-    b.create<exec::MatmulOp>(inputs, matrixView(op.getResult()));
+  void lowerMatmul(Operation *op) {
+    auto read = [&](Value value) {
+      return rankOf(op->getOperand(1)) > 2 ? view(value) : matrixView(value);
+    };
+    const SmallVector<Value> inputs{read(op->getOperand(0)),
+                                    view(op->getOperand(1))};
+    const UnitAttr accumulate = placeResult(op);
+    b.create<exec::MatmulOp>(inputs, read(op->getResult(0)), accumulate);
   }
 
-  void lowerAttention(AttentionOp op) {
-    SmallVector<Value> inputs = views(op->getOperands().take_front(3));
+  void lowerScatterAdd(ScatterAddOp op) {
+    const UnitAttr accumulate = placeResult(op);
+    const int64_t count = numElementsOf(op.getIds());
+    const ArrayRef<int64_t> table = shapeOf(op.getResult());
+    const int64_t width = productOf(table.drop_front());
+    const SmallVector<Value> inputs{reshapedView(op.getIds(), count),
+                                    reshapedView(op.getRows(), {count, width})};
+    b.create<exec::ScatterAddOp>(
+        inputs, reshapedView(op.getResult(), {table.front(), width}),
+        accumulate);
+  }
+
+  template <typename CallOp, typename Op>
+  void lowerAttention(Op op) {
+    SmallVector<Value> inputs =
+        views(op->getOperands().drop_back(op.getMask() ? 1 : 0));
     if (op.getMask()) {
       ResolvedView mask = locate(op.getMask());
       for (auto [size, stride] :
@@ -134,12 +162,35 @@ private:
       mask.layout.shape = {q[0], q[2], q[1], shapeOf(op.getKey())[1]};
       inputs.push_back(viewAs(mask.base, mask.layout));
     }
-    b.create<exec::AttentionOp>(inputs, allocate(op.getResult()),
-                                op.getScaleAttr(), op.getCausalAttr());
+    b.create<CallOp>(inputs, allocateResults(op), op.getScaleAttr(),
+                     op.getCausalAttr());
+  }
+
+  LogicalResult lowerLoop(RepeatOp op) {
+    mlir::Block &body = *op.getBody();
+    for (auto [argument, operand] :
+         llvm::zip_equal(body.getArguments(), op.getOperands()))
+      aliases[argument] = operand;
+    // A generated sum reads each element just before it writes it.
+    for (auto [initial, argument, next, result] :
+         llvm::zip(op.getCarried(), body.getArguments(),
+                   body.back().getOperands(), op.getResults()))
+      for (Value value : {Value(argument), next, Value(result)})
+        memory[value] = memory.lookup(initial);
+    b.createBlock(&b.create<exec::LoopOp>().getRegion());
+    for (Operation &inner : body.without_terminator())
+      if (failed(lower(&inner)))
+        return failure();
+    return success();
   }
 
   LogicalResult lower(Operation *op) {
     using Kind = exec::CollectiveKind;
+    b.setLoc(op->getLoc());
+    if (auto inPlace = dyn_cast<InPlace>(op);
+        inPlace && inPlace.getBase() &&
+        !(inPlace.getBase().hasOneUse() && memory.lookup(inPlace.getBase())))
+      return op->emitOpError("needs a base that is stored for it alone");
     if (auto fused = dyn_cast<FusedOp>(op); fused && !fused.getKernelAttr())
       return op->emitOpError("has no kernel; run hpc-generate first");
     LogicalResult result = success();
@@ -150,8 +201,25 @@ private:
           createCall<exec::GeneratedOp>(op, fused.getKernelAttr(),
                                         fused.getRows());
         })
-        .Case([&](MatmulOp matmul) { lowerMatmul(matmul); })
-        .Case([&](AttentionOp attention) { lowerAttention(attention); })
+        .Case([&](SeedOp seed) { b.create<exec::SeedOp>(allocate(seed)); })
+        .Case<MatmulOp, FusedMatmulOp>([&](auto) { lowerMatmul(op); })
+        .Case<AttentionOp, AttentionForwardOp>([&](auto attention) {
+          lowerAttention<exec::AttentionOp>(attention);
+        })
+        .Case([&](AttentionBackwardOp backward) {
+          lowerAttention<exec::AttentionBackwardOp>(backward);
+        })
+        .Case([&](ScatterAddOp scatter) { lowerScatterAdd(scatter); })
+        .Case([&](CollectOp collect) {
+          placeResult(op);
+          const SmallVector<Value> ends = views({collect.getInput(), collect});
+          b.create<exec::CollectOp>(ends[0], ends[1], collect.getDim());
+        })
+        .Case([&](UpdateOp) {
+          const SmallVector<Value> all = views(op->getOperands());
+          b.create<exec::UpdateOp>(ArrayRef(all).drop_front(), all.front());
+        })
+        .Case([&](RepeatOp loop) { result = lowerLoop(loop); })
         .Case([&](AtenOp aten) {
           createCall<exec::AtenOp>(op, aten.getOpName(), aten.getArguments());
         })
@@ -169,10 +237,11 @@ private:
                                          int64_t{0}, reduce.getKind());
         })
         .Case([&](CheckRangeOp check) {
+          aliases[check] = check.getInput();
           b.create<exec::CheckRangeOp>(
               view(check.getInput()), mlir::ValueRange(),
-              describe(check.getInput()), check.getLower(), check.getUpper(),
-              check.getIgnoredAttr());
+              describeSources(check.getInput()), check.getLower(),
+              check.getUpper(), check.getIgnoredAttr());
         })
         .Case([&](mlir::func::ReturnOp) {
           for (auto [index, output] : llvm::enumerate(op->getOperands()))
@@ -192,6 +261,8 @@ private:
   mlir::ImplicitLocOpBuilder b;
   /// The buffer, weight or constant that holds each stored value.
   DenseMap<Value, Value> memory;
+  /// Values that are another, contiguous one: checked, or passed into a loop.
+  DenseMap<Value, Value> aliases;
 };
 
 struct BufferizePass : impl::BufferizeBase<BufferizePass> {

@@ -21,12 +21,17 @@ struct Lifetime {
 
 SmallVector<Lifetime> findLifetimes(mlir::func::FuncOp function) {
   DenseMap<Operation *, int64_t> positions;
-  for (auto [position, op] : llvm::enumerate(function.getOps()))
-    positions[&op] = static_cast<int64_t>(position);
+  SmallVector<exec::BufferOp> buffers;
+  // A loop comes after its body.
+  function.walk([&](Operation *op) {
+    positions.try_emplace(op, positions.size());
+    if (auto buffer = dyn_cast<exec::BufferOp>(op))
+      buffers.push_back(buffer);
+  });
   const auto end = static_cast<int64_t>(positions.size());
 
   SmallVector<Lifetime> lifetimes;
-  for (exec::BufferOp buffer : function.getOps<exec::BufferOp>()) {
+  for (exec::BufferOp buffer : buffers) {
     const int64_t bytes =
         llvm::divideCeilSigned(buffer.getType().getNumElements(),
                                bufferAlignment) *
@@ -34,10 +39,13 @@ SmallVector<Lifetime> findLifetimes(mlir::func::FuncOp function) {
     Lifetime life{buffer, bytes, end, 0};
     for (Operation *view : buffer->getUsers())
       for (Operation *user : view->getUsers()) {
-        const bool isInput = isa<exec::InputOp>(user);
-        const bool isPort = isInput || isa<exec::OutputOp>(user);
+        const bool isInput = isa<exec::InputOp, exec::SeedOp>(user);
+        const bool isPort =
+            isInput || isa<exec::OutputOp, exec::UpdateOp>(user);
+        // The next iteration of a loop needs what came from outside again.
+        Operation *last = buffer->getBlock()->findAncestorOpInBlock(*user);
         life.first = std::min(life.first, isInput ? 0 : positions[user]);
-        life.last = std::max(life.last, isPort ? end : positions[user]);
+        life.last = std::max(life.last, isPort ? end : positions[last]);
       }
     lifetimes.push_back(life);
   }

@@ -11,7 +11,7 @@ namespace {
 struct WholeOp {
   Operation *op;
   SmallVector<RankedTensorType> operands;
-  RankedTensorType result;
+  SmallVector<RankedTensorType> results;
   std::optional<ShardingRule> rule;
 };
 
@@ -22,6 +22,13 @@ Value wholeIndices(TensorBuilder &b, int64_t size, const Axes &axes) {
   const int64_t padded = split.localShape(size, mesh)[0] * mesh.sizeOf(axes);
   return buildReshard(b, b.iota(padded, 0), padded, Placement::replicated(1),
                       split);
+}
+
+bool seesPadding(const ShardingRule &rule, int factor) {
+  return rule.inspectsElements ||
+         llvm::any_of(
+             llvm::seq<unsigned>(rule.laterResults.size() + 1),
+             [&](unsigned index) { return rule.reduces(factor, index); });
 }
 
 /// Padding holds anything, so a reduction must not see it.
@@ -37,7 +44,7 @@ void maskPadding(TensorBuilder &b, const WholeOp &whole,
       const Axes &axes = placement.dims[dim];
       const int64_t size = type.getDimSize(dim);
       if (size % meshOf(whole.op).sizeOf(axes) == 0 ||
-          !rule.reduces(dims[dim].factors.front()))
+          !seesPadding(rule, dims[dim].factors.front()))
         continue;
       Value value = operand.get();
       Value indices = wholeIndices(b, size, axes);
@@ -51,21 +58,23 @@ void maskPadding(TensorBuilder &b, const WholeOp &whole,
 
 void localizeOp(const WholeOp &whole) {
   TensorBuilder b(whole.op);
-  const Placement placement = Placement::of(whole.result);
   if (auto reshard = dyn_cast<ReshardOp>(whole.op)) {
-    reshard.replaceAllUsesWith(
-        buildReshard(b, reshard.getInput(), whole.result.getShape(),
-                     Placement::of(whole.operands[0]), placement));
+    reshard.replaceAllUsesWith(buildReshard(
+        b, reshard.getInput(), whole.results[0].getShape(),
+        Placement::of(whole.operands[0]), Placement::of(whole.results[0])));
     return reshard.erase();
   }
-  if (auto weight = dyn_cast<WeightOp>(whole.op);
-      weight && !placement.isReplicated())
-    weight.setShardingAttr(placement.toAttr(b.getContext()));
+  if (auto weight = dyn_cast<WeightOp>(whole.op))
+    weight.setShardingAttr(
+        llvm::dyn_cast_or_null<ShardingAttr>(whole.results[0].getEncoding()));
   if (!whole.rule)
     return;
   maskPadding(b, whole, *whole.rule);
   cast<Shardable>(whole.op).localize(b, [&](unsigned operand, int64_t dim) {
-    const RankedTensorType type = whole.operands[operand];
+    const RankedTensorType type =
+        operand < whole.operands.size()
+            ? whole.operands[operand]
+            : whole.results[operand - whole.operands.size()];
     const Axes axes = Placement::of(type).dims[dim];
     if (axes.empty())
       return Value();
@@ -99,7 +108,7 @@ struct PartitionPass : impl::PartitionBase<PartitionPass> {
         continue;
       WholeOp &whole = ops.emplace_back(
           WholeOp{&op, llvm::map_to_vector(op.getOperands(), typeOf),
-                  typeOf(op.getResult(0))});
+                  llvm::map_to_vector(op.getResults(), typeOf)});
       if (auto shardable = dyn_cast<Shardable>(op))
         whole.rule = shardable.getShardingRule();
     }
@@ -108,7 +117,8 @@ struct PartitionPass : impl::PartitionBase<PartitionPass> {
     for (Value input : body.getArguments())
       localizeType(input, mesh);
     for (const WholeOp &whole : ops)
-      localizeType(whole.op->getResult(0), mesh);
+      for (Value result : whole.op->getResults())
+        localizeType(result, mesh);
     for (const WholeOp &whole : ops)
       localizeOp(whole);
     function.setType(

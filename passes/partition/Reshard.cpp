@@ -1,7 +1,6 @@
-// A change of placement, in three steps: reduce over the partial axes that the
-// target does not split; gather each dimension as far as it differs; split it
-// anew, by a reduce-scatter on the remaining partial axes and locally on
-// others.
+// A change of placement: gather each dimension as far as it differs, and split
+// it anew, by a reduce-scatter on partial axes and locally on others. The other
+// partial axes are reduced where the tensor is smallest.
 #include "passes/partition/Reshard.h"
 
 namespace hpc {
@@ -12,22 +11,41 @@ static RankedTensorType resized(Value value, int64_t dim, int64_t size) {
   return typeOf(value).clone(shape);
 }
 
+/// Makes a whole scalar a partial sum over `axis`.
+static Value countOnce(TensorBuilder &b, Value scalar, int64_t axis,
+                       MeshAttr mesh) {
+  Value ranks = b.iota(mesh.sizeOf(axis), 0);
+  Value own = b.reshape(
+      b.create<LocalSliceOp>(resized(ranks, 0, 1), ranks, ArrayRef(axis), 0),
+      {});
+  return b.where(b.compare(Predicate::Eq, own, b.fullLike(own, 0)), scalar);
+}
+
 Value buildReshard(TensorBuilder &b, Value shard, ArrayRef<int64_t> shape,
                    const Placement &from, const Placement &to) {
   MeshAttr mesh = meshOf(b.getInsertionBlock()->getParentOp());
+  for (int64_t axis : to.partial)
+    if (!llvm::is_contained(from.partial, axis))
+      shard = countOnce(b, shard, axis, mesh);
   if (auto constant = shard.getDefiningOp<ConstantOp>())
     if (auto splat = dyn_cast<mlir::SplatElementsAttr>(constant.getValue()))
       return b.create<ConstantOp>(
           splat.resizeSplat(typeOf(shard).clone(to.localShape(shape, mesh))));
 
   Axes reducedWhole = from.partial;
-  for (const Axes &axes : to.dims)
-    llvm::erase_if(reducedWhole, [&](int64_t axis) {
-      return llvm::is_contained(axes, axis);
-    });
-  if (!reducedWhole.empty())
-    shard = b.create<AllReduceOp>(shard.getType(), shard, reducedWhole,
-                                  from.reduction);
+  llvm::erase_if(reducedWhole, [&](int64_t axis) {
+    auto has = [&](const Axes &axes) { return llvm::is_contained(axes, axis); };
+    return has(to.partial) || llvm::any_of(to.dims, has);
+  });
+  auto reduceWhole = [&] {
+    if (!reducedWhole.empty())
+      shard = b.create<AllReduceOp>(shard.getType(), shard, reducedWhole,
+                                    from.reduction);
+    reducedWhole.clear();
+  };
+  const Shape local = to.localShape(shape, mesh);
+  if (numElementsOf(shard) <= productOf(local))
+    reduceWhole();
 
   SmallVector<size_t> kept;
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
@@ -48,7 +66,6 @@ Value buildReshard(TensorBuilder &b, Value shard, ArrayRef<int64_t> shape,
       shard = b.slice(shard, dim, 0, shape[dim]);
   }
 
-  const Shape local = to.localShape(shape, mesh);
   auto isPartial = [&](int64_t axis) {
     return llvm::is_contained(from.partial, axis);
   };
@@ -68,6 +85,7 @@ Value buildReshard(TensorBuilder &b, Value shard, ArrayRef<int64_t> shape,
         shard = b.create<LocalSliceOp>(type, shard, axes, dim);
     }
   }
+  reduceWhole();
   return shard;
 }
 

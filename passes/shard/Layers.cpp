@@ -1,6 +1,6 @@
 #include "passes/shard/Layers.h"
 
-#include "llvm/ADT/StringExtras.h"
+#include "passes/Globs.h"
 
 namespace hpc {
 
@@ -47,15 +47,11 @@ SmallVector<StringRef> pathsOf(Operation *op, WeightOp weight) {
 
 std::string listLayers(const Layers &layers,
                        llvm::function_ref<bool(Operation *)> wanted) {
-  constexpr size_t shown = 8;
   llvm::SetVector<StringRef> modules;
   for (const auto &[op, layer] : layers)
     if (wanted(op))
       modules.insert(pathsOf(op, layer.weight).front().rsplit('.').first);
-  std::string list = llvm::join(modules.getArrayRef().take_front(shown), ", ");
-  if (modules.size() > shown)
-    list += " and " + std::to_string(modules.size() - shown) + " more";
-  return list;
+  return abbreviate(modules.getArrayRef());
 }
 
 } // namespace hpc

@@ -1,17 +1,10 @@
 // The --shard flag.
+#include "passes/Globs.h"
 #include "passes/shard/Layers.h"
 
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/GlobPattern.h"
 
 namespace hpc {
-
-/// Whether `glob` matches `path`, or a module that holds it.
-static bool matchesWithin(const llvm::GlobPattern &glob, StringRef path) {
-  if (glob.match(path))
-    return true;
-  return path.contains('.') && matchesWithin(glob, path.rsplit('.').first);
-}
 
 /// Keeps a weight that is no layer's from following its neighbours' split.
 static void keepWhole(WeightOp weight, const Axes &axes, const Layers &layers) {
@@ -41,12 +34,11 @@ LogicalResult applyOverrides(mlir::func::FuncOp function,
       return mlir::emitError(nowhere)
              << "--shard '" << rule
              << "' must be GLOB=colwise, GLOB=rowwise or GLOB=replicate";
-    llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(text);
-    if (!glob)
-      return mlir::emitError(nowhere)
-             << "--shard '" << rule
-             << "': " << llvm::toString(glob.takeError());
-    auto matches = [&](StringRef path) { return matchesWithin(*glob, path); };
+    const mlir::FailureOr<ModuleGlob> glob =
+        ModuleGlob::parse(function.getContext(), text, "--shard", rule);
+    if (failed(glob))
+      return failure();
+    auto matches = [&](StringRef path) { return glob->matches(path); };
 
     bool isMatched = false;
     for (auto &[op, layer] : layers)
@@ -55,9 +47,7 @@ LogicalResult applyOverrides(mlir::func::FuncOp function,
         isMatched = true;
       }
     for (WeightOp weight : function.getOps<WeightOp>())
-      if (style == Style::Replicate &&
-          llvm::any_of(weight.getNames().getAsValueRange<mlir::StringAttr>(),
-                       matches)) {
+      if (style == Style::Replicate && glob->matches(weight)) {
         keepWhole(weight, axes, layers);
         isMatched = true;
       }

@@ -1,7 +1,6 @@
 #include "passes/Passes.h"
 #include "passes/shard/Layers.h"
-
-#include "dialects/hpc/TensorBuilder.h"
+#include "passes/shard/Slicing.h"
 
 namespace hpc {
 #define GEN_PASS_DEF_SPLITPROJECTIONS
@@ -9,69 +8,15 @@ namespace hpc {
 
 namespace {
 
-/// The dimension of `to` whose major factor is that of `from`, or -1.
-int64_t dimLedBy(const ShardingRule::Dim &from,
-                 const ShardingRule::Tensor &to) {
-  for (auto [index, dim] : llvm::enumerate(to))
-    if (!dim.factors.empty() && !from.factors.empty() &&
-        dim.factors.front() == from.factors.front())
-      return static_cast<int64_t>(index);
-  return -1;
-}
-
-/// Builds a slice of `value` from slices of what it is made of, down to
-/// windows of weights.
-Value sliceAtSource(Value value, int64_t dim, int64_t start, int64_t size) {
-  auto op = value.getDefiningOp<Shardable>();
-  TensorBuilder b(value.getLoc(), value.getContext());
-  b.setInsertionPointAfterValue(value);
-  if (!op)
-    return b.slice(value, dim, start, size);
-
-  const ShardingRule rule = op.getShardingRule();
-  const ShardingRule::Dim &sliced = rule.result[dim];
-  // Only a cut between entries of the major factor is a cut in the operands.
-  const int64_t entries =
-      sliced.factors.empty() ? 1 : rule.factors[sliced.factors.front()].size;
-  const int64_t unit = sliced.size / entries;
-  const bool passes = op->hasTrait<Pointwise>() || isProjection(op) ||
-                      isa<WeightOp, ReshapeOp, TransposeOp, BroadcastOp>(op);
-  auto hidesCut = [&](const ShardingRule::Tensor &operand) {
-    return llvm::any_of(operand, [&](const ShardingRule::Dim &source) {
-      return llvm::count(source.factors, sliced.factors.front()) > 0 &&
-             source.factors.front() != sliced.factors.front();
-    });
-  };
-  if (!passes || entries == 1 || start % unit != 0 || size % unit != 0 ||
-      llvm::any_of(rule.operands, hidesCut))
-    return b.slice(value, dim, start, size);
-
-  Operation *part = b.clone(*op);
-  for (auto [operand, dims] :
-       llvm::zip_equal(part->getOpOperands(), rule.operands)) {
-    const int64_t source = dimLedBy(sliced, dims);
-    if (source < 0)
-      continue;
-    const int64_t sourceUnit = dims[source].size / entries;
-    operand.set(sliceAtSource(operand.get(), source, start / unit * sourceUnit,
-                              size / unit * sourceUnit));
-  }
-  Shape shape(shapeOf(value));
-  shape[dim] = size;
-  part->getResult(0).setType(typeOf(value).clone(shape));
-  if (auto weight = dyn_cast<WeightOp>(part)) {
-    Shape offsets = weight.getWindowOffsets();
-    offsets[dim] += start;
-    weight.setOffsets(offsets);
-    weight.setSizes(shape);
-  }
-  return part->getResult(0);
-}
-
 void moveToSource(ArrayRef<SliceOp> parts) {
+  auto passes = [](Operation *op) {
+    return op->hasTrait<Pointwise>() || isProjection(op) ||
+           isa<WeightOp, ReshapeOp, TransposeOp, BroadcastOp>(op);
+  };
   for (SliceOp part : parts) {
     part.replaceAllUsesWith(sliceAtSource(part.getInput(), part.getDim(),
-                                          part.getStart(), part.getSize()));
+                                          part.getStart(), part.getSize(),
+                                          passes));
     part.erase();
   }
 }

@@ -8,8 +8,12 @@ namespace hpc {
 namespace {
 
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
+  using DecomposeBase::DecomposeBase;
+
   void runOnOperation() override {
-    getOperation().walk([](Decomposable op) {
+    getOperation().walk([&](Decomposable op) {
+      if (keepLoss && isa<CrossEntropyOp>(op))
+        return;
       TensorBuilder builder(op);
       op->getResult(0).replaceAllUsesWith(op.decompose(builder));
       op->erase();

@@ -98,6 +98,13 @@ LogicalResult sinkThroughTranspose(TransposeOp op,
   return failure();
 }
 
+LogicalResult sinkThroughLoss(CrossEntropyOp op,
+                              mlir::PatternRewriter &rewriter) {
+  if (rankOf(op.getLabels()) == 0)
+    return failure();
+  return unmerge(op, 0, mergedSizes(op.getLogits()), rewriter);
+}
+
 bool keepsFirstDim(SoftmaxOp op) { return op.getDim() != 0; }
 bool keepsFirstDim(ReduceOp op) { return !llvm::is_contained(op.getDims(), 0); }
 bool keepsFirstDim(BroadcastOp op) {
@@ -159,6 +166,7 @@ struct SinkReshapesPass : impl::SinkReshapesBase<SinkReshapesPass> {
     mlir::RewritePatternSet patterns(&getContext());
     patterns.add(sinkThroughMatmul)
         .add(sinkThroughTranspose)
+        .add(sinkThroughLoss)
         .add(sinkThroughRows<SoftmaxOp>)
         .add(sinkThroughRows<ReduceOp>)
         .add(sinkThroughRows<BroadcastOp>)

@@ -52,7 +52,9 @@ LogicalResult verifyFunction(Operation &op) {
   for (Operation &inner : function.front().without_terminator())
     if (!isa<HpcDialect>(inner.getDialect()) ||
         isa<ReshardOp, AllGatherOp, ReduceScatterOp, AllReduceOp, LocalSliceOp,
-            FusedOp>(inner) ||
+            FusedOp, UpdateOp, RepeatOp, CollectOp, FusedMatmulOp, ContractOp,
+            ScatterAddOp, AttentionForwardOp, AttentionBackwardOp,
+            ConstrainLikeOp>(inner) ||
         inner.hasAttrOfType<ShardingAttr>("sharding") !=
             isa<ConstrainOp>(inner) ||
         !llvm::all_of(inner.getResultTypes(), isUnplacedTensor))

@@ -10,7 +10,10 @@ import random
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
+from support.compare import assert_matches
+from support.models import save_tensors
 from support.programs import Program
 
 SEEDS = int(os.environ.get("HPC_TEST_SEEDS", "24"))
@@ -21,8 +24,12 @@ MOST_ELEMENTS = 20_000
 class RandomProgram(Program):
     def __init__(self, seed):
         self.random = random.Random(seed)
-        super().__init__(self.random.choice([[], [2], [3], [4], [2, 2], [2, 3]]))
+        mesh = self.random.choice([[], [2], [3], [4], [2, 2], [2, 3]])
+        super().__init__(mesh, last_axis_is_time=seed % 3 == 2)
         self.values = []
+
+    def source(self, shape):
+        return self.input(torch.randn(shape))
 
     def sizes(self, count):
         return [self.random.choice(SIZES) for _ in range(count)]
@@ -35,7 +42,7 @@ class RandomProgram(Program):
         known = [value for value in self.values if value.shape == shape]
         if known and self.random.random() < 0.8:
             return self.random.choice(known)
-        return self.input(torch.randn(shape))
+        return self.source(shape)
 
     def unary(self, x):
         kind = self.random.choice(["neg", "abs", "tanh", "sigmoid", "erf"])
@@ -130,7 +137,7 @@ class RandomProgram(Program):
             *[self.slice, self.concat, self.gather, self.matmul],
             *[self.scatter] * 3,
         ]
-        self.values.append(self.input(torch.randn(self.sizes(3))))
+        self.values.append(self.source(self.sizes(3)))
         for _ in range(steps):
             value = self.random.choice(moves)(self.random.choice(self.values[-3:]))
             # Large values make rounding errors large, by cancellation.
@@ -151,3 +158,51 @@ def test_random_program(seed, tmp_path):
         program.values.clear()
         outputs += [program.grow(12), program.random.choice(program.values)]
     program.save(outputs, tmp_path).compile().check()
+
+
+class RandomLoss(RandomProgram):
+    def source(self, shape):
+        rank_axes = [i for i, n in enumerate(self.axis_names) if n != "microbatch"]
+        spread = self.random.sample(rank_axes, self.random.randint(0, len(rank_axes)))
+        return self.weight(torch.randn(shape), spread)
+
+    def weighted_sum(self, x):
+        factors = self.input(torch.randn(x.shape))
+        x = self.op("binary mul {}, {}", [x, factors], x.tensor * factors.tensor)
+        return self.op(f"reduce sum {{}} {[*range(len(x.shape))]}", [x], x.tensor.sum())
+
+    def loss(self, terms):
+        total = None
+        for _ in range(terms):
+            self.values.clear()
+            term = self.weighted_sum(self.grow(10))
+            total = (
+                self.op("binary add {}, {}", [total, term], total.tensor + term.tensor)
+                if total
+                else term
+            )
+        return total
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_gradients(seed, tmp_path):
+    torch.manual_seed(seed)
+    program = RandomLoss(seed)
+    loss = program.loss(terms=4)
+    loss.tensor.backward()
+    weights = save_tensors(program.weights, tmp_path / "weights.safetensors")
+    recompute = program.random.choice(["none", "selective"])
+    artifact = program.save([loss], tmp_path).compile(
+        "--train", f"--recompute={recompute}"
+    )
+    artifact.run("--weights", weights, "--grads", tmp_path / "gradients")
+
+    gradients = load_file(tmp_path / "gradients")
+    expected = {n: w.grad for n, w in program.weights.items() if w.grad is not None}
+    assert gradients.keys() == expected.keys()
+    # As one vector: some are zero but for rounding, as before a softmax.
+    actual, expected = (
+        {"all": torch.cat([tensors[name].flatten() for name in expected])}
+        for tensors in (gradients, expected)
+    )
+    assert_matches(actual, expected)

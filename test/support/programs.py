@@ -30,14 +30,28 @@ class Value:
 
 
 class Program:
-    def __init__(self, mesh=()):
+    def __init__(self, mesh=(), last_axis_is_time=False):
         self.mesh = list(mesh)
+        self.axis_names = [f"axis{axis}" for axis in range(len(mesh))]
+        if mesh and last_axis_is_time:
+            self.axis_names[-1] = "microbatch"
+        self.weights = {}
         self.inputs = []
         self.lines = []
 
     def input(self, tensor):
         self.inputs.append(Value(f"%in{len(self.inputs)}", tensor))
         return self.inputs[-1]
+
+    def weight(self, tensor, spread=()):
+        name = f"weight{len(self.weights)}"
+        self.weights[name] = tensor.requires_grad_()
+        axes = f"{{spread = array<i64: {', '.join(map(str, spread))}>}}"
+        self.lines.append(
+            f'%{name} = hpc.weight parameter ["{name}"] {list(tensor.shape)} '
+            f"{axes if spread else ''} : {type_of(tensor)}"
+        )
+        return Value(f"%{name}", tensor)
 
     def op(self, text, operands, result):
         """Adds an op; each `{}` in `text` stands for an operand."""
@@ -66,7 +80,7 @@ class Program:
         arguments = ", ".join(
             f"{value.name}: {ports([value], [value.name[1:]])}" for value in self.inputs
         )
-        names = ", ".join(f'"axis{axis}"' for axis in range(len(self.mesh)))
+        names = ", ".join(f'"{name}"' for name in self.axis_names)
         mesh = f"attributes {{hpc.mesh = #hpc.mesh<[{names}], {self.mesh}>}}"
         lines = [
             f"module {mesh if self.mesh else ''} {{",

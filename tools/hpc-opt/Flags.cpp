@@ -10,6 +10,36 @@ namespace {
 
 constexpr int64_t mostRanks = 4096;
 
+void addDegree(CLI::App &app, const std::string &flag, int64_t &degree,
+               const std::string &help) {
+  app.add_option(flag, degree, help)
+      ->type_name("N")
+      ->transform(withoutLeadingZeros)
+      ->check(CLI::Range(int64_t{1}, mostRanks).description(""));
+}
+
+template <typename Enum>
+void assignChoice(Enum &target, ptrdiff_t index) {
+  target = static_cast<Enum>(index);
+}
+
+template <typename Enum>
+void assignChoice(std::optional<Enum> &target, ptrdiff_t index) {
+  assignChoice(target.emplace(), index);
+}
+
+/// A flag that names a value of an enum; `names` are in the enum's order.
+template <typename Target>
+CLI::Option *addChoice(CLI::App &app, const std::string &flag,
+                       const std::vector<std::string> &names, Target &target,
+                       const std::string &help) {
+  auto choose = [names, &target](const std::string &name) {
+    assignChoice(target, std::ranges::find(names, name) - names.begin());
+  };
+  return app.add_option_function<std::string>(flag, choose, help)
+      ->check(CLI::IsMember(names));
+}
+
 /// Writing one of the command's files must not destroy another.
 void checkDistinctFiles(const CompileOptions &options) {
   auto isSame = [](const std::string &a, const std::string &b) {
@@ -40,6 +70,11 @@ void checkCombination(const CompileOptions &options) {
   if (options.externalWeights && options.emit)
     throw CLI::ValidationError(
         "--external-weights is for artifacts; --emit never writes weights");
+  if (const int64_t ranks = options.dp * options.dpShard * options.tp;
+      ranks > mostRanks)
+    throw CLI::ValidationError(
+        fmt::format("--dp x --dp-shard x --tp is {} ranks; the limit is {}",
+                    ranks, mostRanks));
   checkDistinctFiles(options);
   if (options.tp == 1 && (options.sp || !options.shard.empty()))
     fmt::print(stderr,
@@ -68,17 +103,38 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
       ->allow_extra_args(false);
 
   app.option_defaults()->group("Parallelism");
-  app.add_option("--tp", options.tp, "Tensor-parallel ranks")
-      ->type_name("N")
-      ->transform(withoutLeadingZeros)
-      ->check(CLI::Range(int64_t{1}, mostRanks).description(""));
+  addDegree(app, "--tp", options.tp, "Tensor-parallel ranks");
   app.add_flag("--sp", options.sp, "Split the sequence between layers too");
   app.add_option("--shard", options.shard,
                  "Place the matching modules by hand; may be repeated")
       ->type_name("GLOB=colwise|rowwise|replicate")
       ->allow_extra_args(false);
 
+  addDegree(app, "--dp", options.dp,
+            "Data-parallel ranks that each hold all parameters");
+  addDegree(app, "--dp-shard", options.dpShard,
+            "Data-parallel ranks that share parameters and optimizer state");
+  addDegree(app, "--microbatches", options.microbatches,
+            "Parts of a rank's batch that run one after another");
+
+  app.option_defaults()->group("Training");
+  CLI::Option *train =
+      app.add_flag("--train", options.train, "Compile a training step");
+  app.add_option("--optimizer", options.optimizer, "By default adamw")
+      ->check(CLI::IsMember({"adamw", "sgd"}))
+      ->needs(train);
+  addChoice(app, "--recompute", {"none", "selective", "full"},
+            options.recompute, "Activations to compute again, and not keep")
+      ->needs(train);
+  app.add_option("--freeze", options.freeze,
+                 "Leave the matching parameters untrained; may be repeated")
+      ->type_name("GLOB")
+      ->allow_extra_args(false)
+      ->needs(train);
+
   app.option_defaults()->group("Target");
+  addChoice(app, "--precision", {"f32", "bf16"}, options.precision,
+            "By default the model's own types");
   std::string device;
   app.add_option("--device", device, "The kind of device")
       ->check(CLI::IsMember({"cpu"}));
@@ -95,17 +151,11 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   app.add_option("--plan", options.plan, "Also write the plan")
       ->type_name("F.json")
       ->check(checkPathIsGiven);
-  // In the order of Stage.
-  const std::vector<std::string> stages{"imported", "sharded", "ranks", "exec"};
-  std::string emit;
-  app.add_option("--emit", emit, "Write that stage's MLIR, and no artifact")
-      ->check(CLI::IsMember(stages));
+  addChoice(app, "--emit", {"imported", "sharded", "ranks", "exec"},
+            options.emit, "Write that stage's MLIR, and no artifact");
 
   try {
     app.parse(argc, argv);
-    if (!emit.empty())
-      options.emit =
-          static_cast<Stage>(std::ranges::find(stages, emit) - stages.begin());
     if (options.output == "-" || (options.output.empty() && options.emit))
       options.output = standardOutput;
     if (options.plan == "-")

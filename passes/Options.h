@@ -1,0 +1,11 @@
+// Choices that are both a flag of hpc-opt and an option of a pass.
+#pragma once
+
+#include <cstdint>
+
+namespace hpc {
+
+enum class Precision : uint8_t { F32, Bf16 };
+enum class Recomputation : uint8_t { None, Selective, Full };
+
+} // namespace hpc

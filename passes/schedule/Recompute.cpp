@@ -1,0 +1,119 @@
+#include "passes/Ordering.h"
+#include "passes/Passes.h"
+#include "passes/fuse/StoredValues.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/StringExtras.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_RECOMPUTE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// The entry of the outermost ModuleList or Sequential that `op` is in, such as
+/// "model.layers.3"; or nothing.
+StringRef layerOf(Operation *op) {
+  const StringRef path = modulePathOf(op->getLoc());
+  for (StringRef part : llvm::split(path, '.'))
+    if (!part.empty() && llvm::all_of(part, llvm::isDigit))
+      return path.take_front(part.end() - path.begin());
+  return {};
+}
+
+/// Decides which ops of the forward pass the backward pass runs again.
+class RecomputePolicy {
+public:
+  RecomputePolicy(const OpSet &forward, Recomputation mode)
+      : forward(forward), mode(mode),
+        stored(findStoredValues(inOrder(forward))) {}
+
+  [[nodiscard]] bool repeats(Operation *op) const {
+    if (!forward.contains(op) ||
+        isa<WeightOp, ConstantOp, SeedOp, CheckRangeOp>(op) ||
+        joinsMicrobatches(op))
+      return false;
+    if (const StringRef layer = layerOf(op);
+        mode == Recomputation::Full && !layer.empty())
+      return llvm::all_of(op->getUsers(), [&](Operation *user) {
+        return !forward.contains(user) || layerOf(user) == layer;
+      });
+    Value value = op->getResult(0);
+    if (needsSameBits(value))
+      return false;
+    if (isGenerated(value) && !stored.contains(value))
+      return true;
+    return mode != Recomputation::None &&
+           (isa<AllGatherOp>(op) ||
+            (isa<Fusible>(op) && feedsOnlyLibraries(value)));
+  }
+
+private:
+  /// The gradient of a maximum looks for the elements that equal it, and code in
+  /// another kernel may round them differently.
+  [[nodiscard]] bool needsSameBits(Value value) const {
+    return llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>) &&
+           llvm::any_of(value.getUsers(), [&](Operation *user) {
+             return isa<CompareOp>(user) && !forward.contains(user);
+           });
+  }
+
+  /// A residual stream does not: to recompute it would take all earlier layers.
+  [[nodiscard]] bool feedsOnlyLibraries(Value value) const {
+    return llvm::all_of(value.getUsers(), [&](Operation *user) {
+      if (!forward.contains(user))
+        return true;
+      if (isa<ViewLike>(user))
+        return feedsOnlyLibraries(user->getResult(0));
+      return !isa<Fusible, ReduceOp>(user);
+    });
+  }
+
+  const OpSet &forward;
+  Recomputation mode;
+  llvm::DenseSet<Value> stored;
+};
+
+struct RecomputePass : impl::RecomputeBase<RecomputePass> {
+  using RecomputeBase::RecomputeBase;
+
+  void runOnOperation() override {
+    mlir::func::FuncOp function = getOperation();
+    if (failed(verifyTensorFunction(function)))
+      return signalPassFailure();
+    if (function.getOps<UpdateOp>().empty())
+      return;
+    const OpSet forward = findForwardOps(function);
+    if (mode == Recomputation::Full && llvm::all_of(forward, [](Operation *op) {
+          return layerOf(op).empty();
+        }))
+      mlir::emitWarning(function.getLoc())
+          << "--recompute full found no ModuleList or Sequential of layers, so "
+             "it does what selective does";
+
+    const RecomputePolicy policy(forward, mode);
+    OpSet pending;
+    for (Operation *op : forward)
+      if (op->getNumResults() > 0 && policy.repeats(op))
+        pending.insert(op);
+
+    mlir::IRMapping copies;
+    for (Operation *op : opsOf(function.front())) {
+      if (forward.contains(op) || isa<UpdateOp>(op))
+        continue;
+      OpSet needed = findAncestors(
+          op, [&](Operation *at) { return !pending.contains(at); });
+      needed.erase(op);
+      mlir::OpBuilder builder(op);
+      for (Operation *original : inOrder(needed)) {
+        builder.clone(*original, copies);
+        pending.erase(original);
+      }
+      for (mlir::OpOperand &operand : op->getOpOperands())
+        operand.set(copies.lookupOrDefault(operand.get()));
+    }
+  }
+};
+
+} // namespace
+} // namespace hpc

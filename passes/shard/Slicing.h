@@ -1,0 +1,15 @@
+#pragma once
+
+#include "dialects/hpc/TensorBuilder.h"
+
+namespace hpc {
+
+/// The dimension of `to` whose major factor is that of `from`, or -1.
+int64_t dimLedBy(const ShardingRule::Dim &from, const ShardingRule::Tensor &to);
+
+/// Builds a slice of `value` from slices of what it is made of, through the ops
+/// that `passes`. A slice of a weight is a window.
+Value sliceAtSource(Value value, int64_t dim, int64_t start, int64_t size,
+                    llvm::function_ref<bool(Operation *)> passes);
+
+} // namespace hpc

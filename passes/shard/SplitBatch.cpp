@@ -1,0 +1,84 @@
+#include "dialects/hpc/TensorBuilder.h"
+#include "passes/Passes.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_SPLITBATCH
+#include "passes/Passes.h.inc"
+
+namespace {
+
+Axes findAxes(Operation *op, ArrayRef<StringRef> names) {
+  Axes axes;
+  for (StringRef name : names)
+    if (const int64_t axis = findAxis(op, name); axis >= 0)
+      axes.push_back(axis);
+  return axes;
+}
+
+LogicalResult checkBatch(mlir::func::FuncOp function, int64_t batch,
+                         const Axes &axes) {
+  MeshAttr mesh = meshOf(function);
+  const int64_t parts = mesh.sizeOf(axes);
+  if (batch > 0 && batch % parts == 0)
+    return success();
+  mlir::InFlightDiagnostic error =
+      mlir::emitError(mlir::UnknownLoc::get(function.getContext()));
+  if (batch == 0)
+    error << "the model has no input with a batch dimension to split for ";
+  else
+    error << "the batch of " << batch << " is not divisible by ";
+  for (auto [name, flag] : {std::pair(dpAxisName, "--dp "),
+                            std::pair(dpShardAxisName, "--dp-shard "),
+                            std::pair(microbatchAxisName, "--microbatches ")})
+    if (const int64_t axis = mesh.find(name); axis >= 0)
+      error << (axis == axes.front() ? "" : " x ") << flag << mesh.sizeOf(axis);
+  return error << "; dimension 0 of the example is the batch of all ranks, so "
+                  "export with a multiple of "
+               << parts;
+}
+
+struct SplitBatchPass : impl::SplitBatchBase<SplitBatchPass> {
+  void runOnOperation() override {
+    mlir::func::FuncOp function = getOperation();
+    const Axes ofRanks = findAxes(function, {dpAxisName, dpShardAxisName});
+    const Axes all =
+        findAxes(function, {dpAxisName, dpShardAxisName, microbatchAxisName});
+    if (all.empty())
+      return;
+    if (failed(verifyTensorFunction(function)))
+      return signalPassFailure();
+
+    // Inputs that all rows share, such as positions, have 1 there.
+    auto rowsOf = [](Value input) {
+      return rankOf(input) > 0 ? shapeOf(input).front() : 0;
+    };
+    int64_t batch = 0;
+    for (Value input : function.getArguments())
+      batch = batch > 1 ? batch : std::max(batch, rowsOf(input));
+    if (failed(checkBatch(function, batch, all)))
+      return signalPassFailure();
+
+    auto b = TensorBuilder(&function.front().front());
+    for (Value input : function.getArguments()) {
+      if (rowsOf(input) != batch)
+        continue;
+      auto part = b.create<ConstrainOp>(
+          input, Placement::split(rankOf(input), 0, all).toAttr(&getContext()),
+          ArrayRef(all));
+      input.replaceAllUsesExcept(part, part);
+      input.setType(
+          Placement::split(rankOf(input), 0, ofRanks).applyTo(input.getType()));
+    }
+    function.setType(b.getFunctionType(function.front().getArgumentTypes(),
+                                       function.getResultTypes()));
+
+    if (const Axes spread = findAxes(function, {dpShardAxisName});
+        !spread.empty())
+      for (WeightOp weight : function.getOps<WeightOp>())
+        if (weight.getRole() == Role::Parameter)
+          weight.setSpread(ArrayRef(spread));
+  }
+};
+
+} // namespace
+} // namespace hpc

@@ -1,0 +1,29 @@
+#include "passes/Passes.h"
+#include "passes/train/Training.h"
+
+namespace hpc {
+#define GEN_PASS_DEF_PRUNEDETACH
+#include "passes/Passes.h.inc"
+
+namespace {
+
+struct PruneDetachPass : impl::PruneDetachBase<PruneDetachPass> {
+  void runOnOperation() override {
+    if (failed(verifyTensorFunction(getOperation())))
+      return signalPassFailure();
+    llvm::DenseSet<Value> active;
+    if (findLoss(getOperation()))
+      active = findActiveValues(getOperation());
+    // Last first, so that each still sees the input that was analysed.
+    for (DetachOp op :
+         llvm::reverse(llvm::to_vector(getOperation().getOps<DetachOp>()))) {
+      if (active.contains(op.getInput()))
+        continue;
+      op.replaceAllUsesWith(op.getInput());
+      op.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace hpc
