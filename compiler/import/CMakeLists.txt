@@ -11,9 +11,11 @@ add_library(
   ExportProgram.cpp
   ExportSchema.cpp
   Fallback.cpp
+  Gradients.cpp
   Graph.cpp
   Guards.cpp
   Import.cpp
+  LostGradients.cpp
   ScriptInterpreter.cpp
   ScriptProgram.cpp
   Tracer.cpp
@@ -22,8 +24,10 @@ add_library(
   rules/Formulas.cpp
   rules/Indexing.cpp
   rules/Layers.cpp
+  rules/Losses.cpp
   rules/Movement.cpp
   rules/Pointwise.cpp
+  rules/Random.cpp
   rules/Reductions.cpp
   rules/Rules.cpp)
 target_link_libraries(
@@ -34,5 +38,5 @@ target_link_libraries(
 # Parsing the headers of LibTorch and MLIR is most of the time that a file
 # takes to compile, so files share that work.
 set_target_properties(hpc_import PROPERTIES UNITY_BUILD ON
-                                            UNITY_BUILD_BATCH_SIZE 8)
+                                            UNITY_BUILD_BATCH_SIZE 9)
 target_compile_options(hpc_import PRIVATE -O1)

@@ -23,7 +23,7 @@ Tensor ComplexPairs::fromPairs(const Tensor &reals, Tracer &tracer) {
 
 std::optional<Tensor> ComplexPairs::trace(const Call &call, Tracer &tracer) {
   if (call.name() == "view_as_complex")
-    return fromPairs(call.self(), tracer);
+    return fromPairs(call.self().alias(), tracer);
   if (call.name() == "view_as_real" &&
       pairs.contains(call.self().unsafeGetTensorImpl()))
     return pairsOf(call.self()).alias();

@@ -1,5 +1,6 @@
 #include "compiler/import/ExportGraph.h"
 
+#include "compiler/import/LostGradients.h"
 #include "compiler/import/Program.h"
 #include "runtime/plugins/AtenArguments.h"
 
@@ -9,13 +10,6 @@
 
 namespace hpc::importer {
 namespace {
-
-std::string_view metadataOf(const Json &node, std::string_view key) {
-  const Json &metadata = node.at("metadata");
-  const auto found = metadata.find(key);
-  return found == metadata.end() ? std::string_view()
-                                 : found->get_ref<const std::string &>();
-}
 
 /// The text between `before` and `after`, which is then cut off `text`.
 std::optional<std::string_view> takeBetween(std::string_view &text,
@@ -162,11 +156,16 @@ void ExportGraph::runNode(const Json &node) {
   const Json &outputs = node.at("outputs");
   tracer.setSite(siteOfNode(node));
   try {
-    const std::vector<IValue> results =
-        target.starts_with(higherOrder)
-            ? callHigherOrderOp(target.substr(higherOrder.size()),
-                                node.at("inputs"))
-            : callOp(target, node.at("inputs"));
+    std::vector<IValue> results;
+    if (target.starts_with(higherOrder)) {
+      results = callHigherOrderOp(target.substr(higherOrder.size()),
+                                  node.at("inputs"));
+    } else {
+      checkGradients(node);
+      results = callOp(
+          isDecomposedDetach(node) ? "torch.ops.aten.detach.default" : target,
+          node.at("inputs"));
+    }
     for (size_t i = 0; i < std::min(outputs.size(), results.size()); ++i)
       bind(outputs.at(i), results[i]);
   } catch (const Json::exception &) {
@@ -176,6 +175,18 @@ void ExportGraph::runNode(const Json &node) {
     for (const Json &output : outputs)
       bindPlaceholder(output);
   }
+}
+
+void ExportGraph::checkGradients(const Json &node) {
+  const std::string reason = lostGradientOf(node);
+  // A no_grad block that opens in an autograd.Function never closes in the
+  // export, and takes the gradients of all that follows.
+  if (!reason.empty() &&
+      (!c10::GradMode::is_enabled() ||
+       std::ranges::any_of(node.at("inputs"), [&](const Json &input) {
+         return tracer.requiresGrad(evaluate(input.at("arg")));
+       })))
+    tracer.refuseTraining(reason);
 }
 
 std::vector<IValue> ExportGraph::callOp(std::string_view target,
@@ -229,8 +240,16 @@ std::vector<IValue> ExportGraph::callHigherOrderOp(std::string_view name,
     return callGraph(position, operands);
   };
 
-  if (name == "wrap_with_set_grad_enabled")
+  if (name == "wrap_with_set_grad_enabled") {
+    const bool isEnabled = argument(0).toBool();
+    // An export marks only the blocks whose mode is not the one it ran in.
+    if (isEnabled && c10::GradMode::is_enabled())
+      tracer.refuseTraining("the model was exported under torch.no_grad(), "
+                            "which hides its own no_grad blocks; export it "
+                            "with gradients enabled");
+    const c10::AutoGradMode mode(isEnabled);
     return callWithRest(1);
+  }
   if (name == "wrap_with_autocast") {
     std::optional<Autocast> autocast;
     if (argument(0).toStringRef() == device)

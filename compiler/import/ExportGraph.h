@@ -23,6 +23,7 @@ private:
   void bindPlaceholder(const Json &json);
 
   void runNode(const Json &node);
+  void checkGradients(const Json &node);
   std::vector<IValue> callOp(std::string_view target, const Json &inputs);
   std::vector<IValue> callHigherOrderOp(std::string_view name,
                                         const Json &inputs);

@@ -1,6 +1,7 @@
 // The torch.export archive: its weights, and its graph's inputs and outputs.
 
 #include "compiler/import/ExportGraph.h"
+#include "compiler/import/Graph.h"
 #include "compiler/import/Guards.h"
 #include "compiler/import/Program.h"
 
@@ -53,6 +54,7 @@ class ExportProgram final : public Program {
 public:
   ExportProgram(Archive &archive, Weights &weights);
   void run(Tracer &tracer, Example *example) override;
+  [[nodiscard]] std::string gradientCaveat() const override;
 
 private:
   [[nodiscard]] const Json &graph() const {
@@ -74,6 +76,7 @@ private:
 
   void readTensors(const std::string &folder, const std::string &configName);
   void tieMetaParameters();
+  void findLostGradients(const Weights &weights);
   [[nodiscard]] std::vector<std::string> inputNames() const;
   Tensor bindInput(const std::string &name, const Json &meta, Tracer &tracer,
                    Example *example, ShapeConstraints &constraints) const;
@@ -90,6 +93,8 @@ private:
   Archive &archive;
   Json model;
   std::map<std::string, Stored> state;
+  /// Why the model cannot be trained, as far as its graph does not show.
+  std::vector<std::string> lostGradients;
 };
 
 ExportProgram::ExportProgram(Archive &archive, Weights &weights)
@@ -116,14 +121,48 @@ ExportProgram::ExportProgram(Archive &archive, Weights &weights)
     const std::string name = stateNameOf(spec);
     TORCH_CHECK(state.contains(name), "it lacks the tensor '", name, "'");
     Stored &stored = state.at(name);
-    const bool isParameter = spec.tag == "parameter";
-    if (isParameter || spec.value.value("persistent", false) ||
-        stored.values.is_meta() || stored.values.nbytes() > maxConstantBytes)
+    Weight::Kind kind = Weight::Kind::Attribute;
+    if (spec.tag == "parameter")
+      kind = Weight::Kind::Parameter;
+    else if (spec.value.value("persistent", false))
+      kind = Weight::Kind::Buffer;
+    if (kind != Weight::Kind::Attribute || stored.values.is_meta() ||
+        stored.values.nbytes() > maxConstantBytes)
       stored.weight =
-          &weights.add(name, stored.values, isParameter, !stored.requiresGrad);
+          &weights.add(name, stored.values, kind, stored.requiresGrad);
     else
       archive.verifyRecordOf(stored.values);
   }
+  for (const Json &module : model.at("graph_module").at("module_call_graph"))
+    weights.addModule(module.at("fqn"));
+  findLostGradients(weights);
+}
+
+void ExportProgram::findLostGradients(const Weights &weights) {
+  if (const std::string record = "extra/hpc_lost_gradients.json";
+      archive.has(record))
+    Json::parse(archive.text(record)).get_to(lostGradients);
+  // A parameter that the model reaches through a plain list is saved as a
+  // nameless copy. Values that are all alike could be equal by chance.
+  for (const auto &[name, stored] : state)
+    if (name.starts_with("lifted_tensor_"))
+      if (const Weight *original = weights.findOriginal(stored.values);
+          original && withoutRepeats(stored.values).numel() > 1)
+        lostGradients.push_back(fmt::format(
+            "the export has made a constant of {}; reach it as an attribute "
+            "of its module, or through an nn.ParameterList",
+            original->describe()));
+  archive.releasePages();
+}
+
+std::string ExportProgram::gradientCaveat() const {
+  if (std::ranges::all_of(graph().at("nodes"), [](const Json &node) {
+        return metadataOf(node, "from_node").empty();
+      }))
+    return {};
+  return "this export has been through run_decompositions(), which drops "
+         "detach_() and changes some gradients at corners; save the export "
+         "without calling it";
 }
 
 void ExportProgram::readTensors(const std::string &folder,
@@ -239,6 +278,8 @@ void ExportProgram::checkGuards(const NamedInputs &inputs,
 }
 
 void ExportProgram::run(Tracer &tracer, Example *example) {
+  for (const std::string &reason : lostGradients)
+    tracer.refuseTraining(reason);
   ShapeConstraints constraints(model.at("range_constraints"));
   NamedInputs named;
   for (const std::string &name : inputNames())
@@ -254,7 +295,7 @@ void ExportProgram::run(Tracer &tracer, Example *example) {
       const Stored &stored = state.at(name);
       inputs.emplace_back(
           stored.weight
-              ? tracer.weight(*stored.weight)
+              ? tracer.weight(*stored.weight, stored.requiresGrad)
               : tracer.constant(
                     stored.values,
                     fmt::format("{} '{}'",

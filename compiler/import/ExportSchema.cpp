@@ -79,6 +79,13 @@ std::optional<IValue> computeOnPair(std::string_view name, Number a, Number b) {
 
 Tagged::Tagged(const Json &json) : tag(onlyKeyOf(json)), value(json.front()) {}
 
+std::string_view metadataOf(const Json &node, std::string_view key) {
+  const Json &metadata = node.at("metadata");
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? std::string_view()
+                                 : found->get_ref<const std::string &>();
+}
+
 at::ScalarType parseScalarType(const Json &json) {
   using enum at::ScalarType;
   static const std::map<int, at::ScalarType> types = {

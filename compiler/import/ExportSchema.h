@@ -22,6 +22,9 @@ struct Tagged {
 
 at::ScalarType parseScalarType(const Json &json);
 
+/// Such as a node's "stack_trace"; empty if it has none.
+std::string_view metadataOf(const Json &node, std::string_view key);
+
 /// An argument that names no value of the graph, or nothing if it does.
 std::optional<IValue> parseLiteral(const Tagged &argument);
 

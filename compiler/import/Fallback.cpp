@@ -58,15 +58,13 @@ void protectAliases(const Call &call, const Stack &results, Graph &graph) {
 
 } // namespace
 
-void requireDeterministic(const c10::OperatorHandle &op, const Call &call) {
+bool isRandom(const c10::OperatorHandle &op, const Call &call) {
   // Fused attention and recurrent layers carry the tag for their dropout.
   const bool hasIdleDropout =
       (call.has("dropout_p") && call.real("dropout_p") == 0) ||
       (call.has("train") && !call.flag("train")) ||
       (call.has("training") && !call.flag("training"));
-  if (op.hasTag(at::Tag::nondeterministic_seeded) && !hasIdleDropout)
-    throw Unsupported("draws random numbers; call model.eval() before you "
-                      "export, or pass the random values in as an input");
+  return op.hasTag(at::Tag::nondeterministic_seeded) && !hasIdleDropout;
 }
 
 Stack runOnStandIns(const c10::OperatorHandle &op, const Call &call,
@@ -88,6 +86,10 @@ Stack runOnStandIns(const c10::OperatorHandle &op, const Call &call,
 
 Stack traceFallback(const c10::OperatorHandle &op, const Call &call,
                     Graph &graph) {
+  if (isRandom(op, call))
+    throw Unsupported("draws random numbers, which only dropout, bernoulli, "
+                      "rand and uniform_ may; call model.eval() before you "
+                      "export, or pass the random values in as an input");
   if (op.hasTag(at::Tag::data_dependent_output))
     throw Unsupported("turns a tensor's values into a Python value, as a "
                       "branch on data does; use torch.where, and keep them in "

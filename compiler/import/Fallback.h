@@ -9,8 +9,8 @@ namespace hpc::importer {
 
 class Graph;
 
-/// Throws Unsupported if the op draws random numbers.
-void requireDeterministic(const c10::OperatorHandle &op, const Call &call);
+/// Whether this call of the op draws random numbers.
+bool isRandom(const c10::OperatorHandle &op, const Call &call);
 
 /// Adds an hpc.aten, or throws Unsupported.
 std::vector<IValue> traceFallback(const c10::OperatorHandle &op,

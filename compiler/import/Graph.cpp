@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/strides.h>
 
 namespace hpc::importer {
@@ -79,6 +80,31 @@ Tensor tensorWithoutElements(at::IntArrayRef shape, at::IntArrayRef strides,
 
 } // namespace
 
+mlir::Type elementTypeOf(mlir::MLIRContext &context, at::ScalarType dtype) {
+  mlir::Builder b(&context);
+  switch (dtype) {
+  case at::kFloat:
+    return b.getF32Type();
+  case at::kBFloat16:
+    return b.getBF16Type();
+  case at::kHalf:
+    return b.getF16Type();
+  case at::kDouble:
+    return b.getF64Type();
+  case at::kBool:
+    return b.getI1Type();
+  case at::kByte:
+    return b.getIntegerType(8, /*isSigned=*/false);
+  case at::kChar:
+  case at::kShort:
+  case at::kInt:
+  case at::kLong:
+    return b.getIntegerType(8 * c10::elementSize(dtype));
+  default:
+    return {};
+  }
+}
+
 Tensor withoutRepeats(const Tensor &constant) {
   const Untraced untraced;
   Tensor tensor = constant;
@@ -102,29 +128,11 @@ Graph::Graph(mlir::func::FuncOp function)
 }
 
 mlir::Type Graph::elementType(at::ScalarType dtype) {
-  switch (dtype) {
-  case at::kFloat:
-    return b.getF32Type();
-  case at::kBFloat16:
-    return b.getBF16Type();
-  case at::kHalf:
-    return b.getF16Type();
-  case at::kDouble:
-    return b.getF64Type();
-  case at::kBool:
-    return b.getI1Type();
-  case at::kByte:
-    return b.getIntegerType(8, /*isSigned=*/false);
-  case at::kChar:
-  case at::kShort:
-  case at::kInt:
-  case at::kLong:
-    return b.getIntegerType(8 * c10::elementSize(dtype));
-  default:
-    throw Unsupported("computes with {} tensors; use real floats of 16 bits or "
-                      "more, integers or booleans",
-                      c10::toString(dtype));
-  }
+  if (const mlir::Type type = elementTypeOf(*b.getContext(), dtype))
+    return type;
+  throw Unsupported("computes with {} tensors; use real floats of 16 bits or "
+                    "more, integers or booleans",
+                    c10::toString(dtype));
 }
 
 mlir::RankedTensorType Graph::tensorType(at::IntArrayRef shape,
@@ -195,9 +203,30 @@ std::shared_ptr<Graph::View> Graph::viewOf(const Tensor &tensor) {
   return std::make_shared<View>(nullptr, std::move(step), b.getLoc());
 }
 
+bool Graph::isDetached(const Tensor &tensor) {
+  for (auto view = viewOf(tensor); view; view = view->parent)
+    if (view->step.detaches)
+      return true;
+  return false;
+}
+
+ViewStep Graph::detachingStep() {
+  // What was last written to the view, which is where its gradient goes.
+  const auto history = std::make_shared<Value>();
+  return {
+      [=, this](Value parent) { return gradients.redirect(parent, *history); },
+      [=, this](Value parent, Value updated) {
+        *history = updated;
+        return gradients.redirect(updated, parent);
+      },
+      /*detaches=*/true};
+}
+
 void Graph::addView(const Tensor &view, const Tensor &parent, ViewStep step) {
   auto added =
       std::make_shared<View>(viewOf(parent), std::move(step), b.getLoc());
+  if (!c10::GradMode::is_enabled())
+    added = std::make_shared<View>(added, detachingStep(), b.getLoc());
   views[view.unsafeGetTensorImpl()] = {view, std::move(added)};
 }
 
@@ -282,11 +311,17 @@ Value Graph::readView(Memory &memory, View *view) {
   return view->cached;
 }
 
+bool Graph::requiresGrad(const Tensor &tensor) {
+  return isTraced(tensor) && tensor.is_floating_point() &&
+         gradients.passThrough(read(tensor));
+}
+
 Value Graph::read(const Tensor &tensor) {
   if (!isTraced(tensor))
     return emitConstant(tensor);
   const Untraced untraced;
-  return readView(memoryOf(tensor), viewOf(tensor).get());
+  const Value value = readView(memoryOf(tensor), viewOf(tensor).get());
+  return c10::GradMode::is_enabled() ? value : gradients.stop(value);
 }
 
 Value Graph::read(const Tensor &tensor, at::ScalarType dtype) {
@@ -310,6 +345,8 @@ void Graph::write(const Tensor &tensor, Value value) {
   const Untraced untraced;
   Memory &memory = memoryOf(tensor);
   const std::shared_ptr<View> written = viewOf(tensor);
+  if (!c10::GradMode::is_enabled() && isTraced(tensor))
+    value = gradients.redirect(value, readView(memory, written.get()));
   Value updated = value;
   for (View *view = written.get(); view; view = view->parent.get()) {
     TORCH_CHECK(view->step.write, "more than one element of the written "

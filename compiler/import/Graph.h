@@ -8,9 +8,15 @@
 // which every other view then sees:
 //
 //   y = x.t(); y[0] += 1      x' = transpose(concat(y[:1] + 1, y[1:]))
+//
+// As in PyTorch, elements belong to the memory but gradients to the tensor. A
+// view from `detach`, or one made while c10::GradMode is off, sees its parent's
+// elements and has a gradient of its own. While the mode is off, reads pass no
+// gradient, and a write leaves the tensor's gradient going where it went.
 #pragma once
 
 #include "compiler/import/Call.h"
+#include "compiler/import/Gradients.h"
 #include "dialects/hpc/TensorBuilder.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -26,6 +32,7 @@ struct ViewStep {
   /// The parent's value once the view holds `updated`. Null if some elements
   /// of the view share their place.
   std::function<Value(Value parent, Value updated)> write;
+  bool detaches = false;
 };
 
 /// The function being built, and the value that each tensor has in it now.
@@ -43,6 +50,9 @@ public:
   Tensor wrapLazily(const Tensor &like, std::function<Value()> build);
   [[nodiscard]] bool isTraced(const Tensor &tensor) const;
 
+  /// Whether a parameter's gradient would pass through a read of the tensor.
+  bool requiresGrad(const Tensor &tensor);
+
   Value read(const Tensor &tensor);
   Value read(const Tensor &tensor, at::ScalarType dtype);
   /// Also broadcasts.
@@ -59,7 +69,10 @@ public:
   /// Makes `tensor` the base of its memory, unless that has one.
   void addBase(const Tensor &tensor) { memoryOf(tensor); }
   bool isBase(const Tensor &tensor) { return !viewOf(tensor); }
+  /// Whether a step that detaches lies between the tensor and its base.
+  bool isDetached(const Tensor &tensor);
   void addView(const Tensor &view, const Tensor &parent, ViewStep step);
+  ViewStep detachingStep();
   /// Makes `target` another name for `source`, as `t_` and `resize_` need.
   void rebind(const Tensor &target, const Tensor &source);
   /// The step to a view whose elements lie at these row-major positions of its
@@ -72,6 +85,9 @@ public:
 
   mlir::func::FuncOp function;
   TensorBuilder b;
+  Gradients gradients{b};
+  /// How many hpc.random ops there are.
+  int64_t randomStreams = 0;
   /// For each result of a log_softmax, its operand and dimension.
   llvm::DenseMap<Value, std::pair<Value, int64_t>> logitsOf;
 
@@ -106,6 +122,9 @@ private:
                      std::pair<Tensor, std::shared_ptr<View>>>
       views;
 };
+
+/// Null if the dialect has no such type.
+mlir::Type elementTypeOf(mlir::MLIRContext &context, at::ScalarType dtype);
 
 /// A constant, cut to size 1 in each dimension along which it only repeats.
 Tensor withoutRepeats(const Tensor &constant);

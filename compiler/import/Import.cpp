@@ -7,6 +7,7 @@
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -67,6 +68,34 @@ private:
   mlir::ScopedDiagnosticHandler handler;
 };
 
+std::vector<StateTensor> stateOfMlir(mlir::ModuleOp module) {
+  std::vector<StateTensor> state;
+  llvm::StringSet<> seen;
+  module.walk([&](WeightOp weight) {
+    if (!seen.insert(weight.getFirstName()).second)
+      return;
+    const auto names = weight.getNames().getAsValueRange<mlir::StringAttr>();
+    state.push_back(
+        {{names.begin(), names.end()},
+         weight.getRole() == Role::Buffer,
+         mlir::RankedTensorType::get(weight.getShape(), elementOf(weight))});
+  });
+  return state;
+}
+
+std::vector<StateTensor> stateOfWeights(mlir::MLIRContext &context,
+                                        const Weights &weights) {
+  std::vector<StateTensor> state;
+  for (const Weight *weight : weights.state())
+    // A model that uses a tensor of another type has been refused.
+    if (const mlir::Type element =
+            elementTypeOf(context, weight->values.scalar_type()))
+      state.push_back(
+          {weight->names, !weight->isParameter(),
+           mlir::RankedTensorType::get(sizesOf(weight->values), element)});
+  return state;
+}
+
 ImportedModel importMlir(mlir::MLIRContext &context, const std::string &path,
                          const std::vector<std::string> &examples) {
   const Diagnostics diagnostics(context);
@@ -78,10 +107,12 @@ ImportedModel importMlir(mlir::MLIRContext &context, const std::string &path,
   if (!examples.empty())
     throw Error("{} is MLIR, which fixes its shapes; leave out --example",
                 path);
-  return {std::move(module), nullptr};
+  std::vector<StateTensor> state = stateOfMlir(*module);
+  return {std::move(module), nullptr, std::move(state), {}};
 }
 
-void addFunction(mlir::ModuleOp module, Program &program, Example *example) {
+void addFunction(mlir::ModuleOp module, Program &program,
+                 const Weights &weights, Example *example) {
   auto builder = mlir::OpBuilder::atBlockEnd(module.getBody());
   const size_t count = module.getBody()->getOperations().size();
   Graph graph(builder.create<mlir::func::FuncOp>(
@@ -90,6 +121,11 @@ void addFunction(mlir::ModuleOp module, Program &program, Example *example) {
       builder.getFunctionType({}, {})));
   Tracer tracer(graph);
   program.run(tracer, example);
+  if (const auto pair = weights.findOverlap())
+    tracer.refuseTraining(fmt::format(
+        "{} shares memory with {} in another layout, so that an update of one "
+        "changes the other; keep one tensor, and take views of it in forward",
+        pair->first->describe(), pair->second->describe()));
   tracer.finish();
 }
 
@@ -125,6 +161,7 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
 
   mlir::OwningOpRef<mlir::ModuleOp> module =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+  std::string caveat;
   try {
     const auto program = readProgram(store->archive, store->weights);
     if (!program)
@@ -133,9 +170,10 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
                              "but no program."
                            : "is a zip archive with no model in it.");
     if (examples.empty())
-      addFunction(*module, *program, nullptr);
+      addFunction(*module, *program, store->weights, nullptr);
     for (Example &example : examples)
-      addFunction(*module, *program, &example);
+      addFunction(*module, *program, store->weights, &example);
+    caveat = program->gradientCaveat();
   } catch (const Error &) {
     throw;
   } catch (const std::exception &error) {
@@ -149,7 +187,9 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
     throw Error("{} has ops whose operands do not fit:{}", path,
                 diagnostics.text);
   store->archive.releasePages();
-  return {std::move(module), std::move(store)};
+  std::vector<StateTensor> state = stateOfWeights(context, store->weights);
+  return {std::move(module), std::move(store), std::move(state),
+          std::move(caveat)};
 }
 
 bool isText(std::string_view bytes) {

@@ -41,6 +41,9 @@ struct ImportedModel {
   std::unique_ptr<WeightStore> weights;
   /// Used or not, in order. `weights` knows each by its first name.
   std::vector<StateTensor> state;
+  /// A warning for who trains the model, if its kind of file can lose gradient
+  /// semantics without a trace.
+  std::string gradientCaveat;
 };
 
 /// Reads a torch.export archive, a TorchScript file or MLIR, told apart by

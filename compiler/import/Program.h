@@ -15,6 +15,8 @@ public:
   virtual ~Program() = default;
   /// Runs the model once. `example` is null if the user gave none.
   virtual void run(Tracer &tracer, Example *example) = 0;
+  /// See ImportedModel.
+  [[nodiscard]] virtual std::string gradientCaveat() const = 0;
 };
 
 /// Both add the model's parameters and buffers to `weights`.

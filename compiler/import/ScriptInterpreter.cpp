@@ -224,6 +224,9 @@ ScriptInterpreter::runNode(jit::Node *node, Stack inputs, Frame &frame) {
   default:
     break;
   }
+  // LibTorch's own `.data` goes around the dispatcher.
+  if (node->kind() == c10::Symbol::prim("data"))
+    return {inputs.front().toTensor().detach()};
   const jit::Operator *op = node->maybeOperator();
   if (!op)
     throw unknownOp();
@@ -318,7 +321,7 @@ void ScriptInterpreter::setAttribute(c10::ivalue::Object &object,
 IValue ScriptInterpreter::fromFile(const IValue &value) {
   return mapTensors(value, [&](const Tensor &tensor) {
     const Weight *weight = weights.find(tensor);
-    return weight ? tracer.weight(*weight)
+    return weight ? tracer.weight(*weight, tensor.requires_grad())
                   : tracer.constant(tensor, "a tensor that tracing has stored "
                                             "as a constant");
   });

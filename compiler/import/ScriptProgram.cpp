@@ -76,6 +76,12 @@ void forEachLeaf(
   }
 }
 
+Weight::Kind kindOfSlot(const c10::ClassType &type, size_t slot) {
+  if (type.is_parameter(slot))
+    return Weight::Kind::Parameter;
+  return type.is_buffer(slot) ? Weight::Kind::Buffer : Weight::Kind::Attribute;
+}
+
 /// Builds the arguments of `forward`.
 class ArgumentBuilder {
 public:
@@ -156,29 +162,33 @@ class ScriptProgram final : public Program {
 public:
   ScriptProgram(Archive &archive, Weights &weights);
   void run(Tracer &tracer, Example *example) override;
+  [[nodiscard]] std::string gradientCaveat() const override;
 
 private:
   void collect(const c10::ivalue::Object &object, const std::string &path,
-               bool parameters);
+               Weight::Kind kind);
 
   jit::Module module;
   Weights &weights;
   ModulePaths paths;
+  bool isTraced;
   /// The inputs that the model was traced with, without their elements.
   std::optional<std::vector<IValue>> recorded;
 };
 
 ScriptProgram::ScriptProgram(Archive &archive, Weights &weights)
-    : module(loadModule(archive)), weights(weights) {
+    : module(loadModule(archive)), weights(weights),
+      isTraced(archive.has("traced_inputs.pkl")) {
   if (!module.find_method("forward"))
     throw Error("{} has no method `forward`; save a module that has one",
                 archive.path());
-  // Parameters go first, so that a plain attribute that aliases one does not
-  // give it its name or role.
-  collect(*module._ivalue(), "", /*parameters=*/true);
-  collect(*module._ivalue(), "", /*parameters=*/false);
+  // Plain attributes go last, so that one that aliases a parameter or a buffer
+  // does not give it a name.
+  for (const Weight::Kind kind :
+       {Weight::Kind::Parameter, Weight::Kind::Buffer, Weight::Kind::Attribute})
+    collect(*module._ivalue(), "", kind);
 
-  if (!archive.has("traced_inputs.pkl"))
+  if (!isTraced)
     return;
   const auto byMethod =
       jit::readArchiveAndTensors("traced_inputs", "", "", std::nullopt,
@@ -189,25 +199,35 @@ ScriptProgram::ScriptProgram(Archive &archive, Weights &weights)
 }
 
 void ScriptProgram::collect(const c10::ivalue::Object &object,
-                            const std::string &path, bool parameters) {
+                            const std::string &path, Weight::Kind kind) {
   paths.emplace(&object, path);
+  weights.addModule(path);
   const c10::ClassTypePtr type = object.type();
   for (size_t slot = 0; slot < type->numAttributes(); ++slot)
-    if (type->is_parameter(slot) == parameters)
-      forEachLeaf(
-          object.getSlot(slot), memberName(path, type->getAttributeName(slot)),
-          [&](const std::string &name, const IValue &leaf) {
-            if (!leaf.isTensor() || !leaf.toTensor().defined())
-              return;
-            const Tensor &values = leaf.toTensor();
-            const Weight *known = weights.find(values);
-            if (parameters || !known || !known->isParameter)
-              weights.add(name, values, parameters, !values.requires_grad());
-          });
+    if (kindOfSlot(*type, slot) == kind)
+      forEachLeaf(object.getSlot(slot),
+                  memberName(path, type->getAttributeName(slot)),
+                  [&](const std::string &name, const IValue &leaf) {
+                    if (!leaf.isTensor() || !leaf.toTensor().defined())
+                      return;
+                    const Tensor &values = leaf.toTensor();
+                    const Weight *known = weights.find(values);
+                    if (!known || kind != Weight::Kind::Attribute ||
+                        known->kind == kind)
+                      weights.add(name, values, kind, values.requires_grad());
+                  });
   for (size_t slot = 0; slot < type->numAttributes(); ++slot)
     if (object.getSlot(slot).isModule())
       collect(object.getSlot(slot).toObjectRef(),
-              memberName(path, type->getAttributeName(slot)), parameters);
+              memberName(path, type->getAttributeName(slot)), kind);
+}
+
+std::string ScriptProgram::gradientCaveat() const {
+  if (!isTraced)
+    return {};
+  return "a trace does not record torch.no_grad() or gradient hooks, and makes "
+         "a constant of `.data`; if the model uses them, its gradients will be "
+         "wrong, so use hpc.export";
 }
 
 void ScriptProgram::run(Tracer &tracer, Example *example) {

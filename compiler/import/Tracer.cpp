@@ -139,19 +139,23 @@ Tensor Tracer::input(const std::string &name, const Tensor &like) {
   return graph.wrap(function.getArgument(position), like.strides());
 }
 
-Tensor Tracer::weight(const Weight &weight) {
+Tensor Tracer::weight(const Weight &weight, bool requiresGrad) {
   Tensor &tensor = weights[&weight];
-  if (tensor.defined())
-    return tensor;
+  if (!tensor.defined())
+    tensor = traceWeight(weight);
+  return weight.isTrainable() && !requiresGrad ? tensor.detach() : tensor;
+}
+
+Tensor Tracer::traceWeight(const Weight &weight) {
   if (weight.values.numel() == 0)
-    return tensor = at::empty(weight.values.sizes(), weight.values.dtype());
-  tensor = graph.wrapLazily(weight.values, [this, &weight]() -> Value {
+    return at::empty(weight.values.sizes(), weight.values.dtype());
+  Tensor tensor = graph.wrapLazily(weight.values, [this, &weight]() -> Value {
     return graph.b.create<WeightOp>(
         graph.tensorType(weight.values.sizes(), weight.values.scalar_type()),
-        weight.isParameter ? Role::Parameter : Role::Buffer,
+        weight.isParameter() ? Role::Parameter : Role::Buffer,
         graph.b.getStrArrayAttr(
             llvm::to_vector_of<llvm::StringRef>(weight.names)),
-        weight.isParameter && weight.frozen);
+        weight.isParameter() && weight.frozen);
   });
   graph.protect(tensor, weight.describe());
   return tensor;
@@ -217,7 +221,23 @@ void Tracer::report(std::string_view op, const std::exception &error) {
     problem->second.push_back(where);
 }
 
+void Tracer::refuseTraining(const std::string &reason) {
+  if (!trainingRefusal)
+    trainingRefusal.emplace(reason, currentSite);
+}
+
+bool Tracer::requiresGrad(const IValue &value) {
+  bool found = false;
+  mapTensors(value, [&](const Tensor &tensor) {
+    found |= graph.requiresGrad(tensor);
+    return tensor;
+  });
+  return found;
+}
+
 void Tracer::finish() {
+  // A scripted model may have left it off.
+  c10::GradMode::set_enabled(true);
   llvm::SmallVector<Value> results;
   for (const auto &[name, tensor] : outputs) {
     try {
@@ -234,6 +254,12 @@ void Tracer::finish() {
   }
   if (results.empty())
     throw Error("the model returns no tensor; return the ones you want");
+
+  if (trainingRefusal) {
+    setSite(trainingRefusal->second);
+    for (Value &result : results)
+      result = graph.gradients.refuse(result, trainingRefusal->first);
+  }
 
   mlir::func::FuncOp function = graph.function;
   graph.b.create<mlir::func::ReturnOp>(results);
@@ -283,9 +309,10 @@ Tracer::Stack Tracer::traceOrReport(const c10::OperatorHandle &op,
 Tracer::Stack Tracer::trace(const c10::OperatorHandle &op, const Call &call) {
   const std::vector<Tensor> operands = call.tensors();
   const bool isTraced =
-      !ignoresElements(call) && llvm::any_of(operands, [&](const Tensor &t) {
+      isRandom(op, call) ||
+      (!ignoresElements(call) && llvm::any_of(operands, [&](const Tensor &t) {
         return graph.isTraced(t);
-      });
+      }));
   if (isTraced) {
     if (std::optional<Tensor> result = complexPairs.trace(call, *this))
       return {*result};
@@ -299,7 +326,6 @@ Tracer::Stack Tracer::trace(const c10::OperatorHandle &op, const Call &call) {
   }
   if (makesViews(call))
     return {traceViews(op, call, graph)};
-  requireDeterministic(op, call);
   if (op.hasTag(at::Tag::inplace_view) && call.name() != "resize_" &&
       call.name() != "resize_as_")
     return traceMutation(op, call);

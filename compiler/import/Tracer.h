@@ -4,7 +4,7 @@
 // of a file format only has to run the model, and each op takes the first of
 // these ways that is open to it:
 //
-//   1. Its rule (rules/), if it has a traced operand.
+//   1. Its rule (rules/), if it has a traced operand or is random.
 //   2. LibTorch's own definition in terms of other ops, which come back here.
 //   3. A view is recorded (Views.h).
 //   4. An op on constants is computed.
@@ -46,7 +46,8 @@ public:
 
   /// Adds an argument with the shape, strides and type of `like`.
   Tensor input(const std::string &name, const Tensor &like);
-  Tensor weight(const Weight &weight);
+  /// Without `requiresGrad`, it is a parameter's memory under another name.
+  Tensor weight(const Weight &weight, bool requiresGrad);
   /// Makes a constant from the model's file read-only.
   Tensor constant(const Tensor &values, std::string description);
   /// Stands for a result that could not be traced, so that tracing goes on.
@@ -64,6 +65,11 @@ public:
   /// other than Unsupported are taken for its consequences and dropped.
   void report(std::string_view op, const std::exception &error);
   [[nodiscard]] bool hasProblems() const { return !problems.empty(); }
+  /// Notes why the model's gradients are not those of its ops. It can still be
+  /// compiled for its values.
+  void refuseTraining(const std::string &reason);
+  /// Whether a parameter's gradient would pass through a tensor in `value`.
+  bool requiresGrad(const IValue &value);
   /// Ends the function, or throws an Error that lists every problem.
   void finish();
 
@@ -75,6 +81,7 @@ private:
   Stack trace(const c10::OperatorHandle &op, const Call &call);
   std::optional<Stack> applyRule(const c10::OperatorHandle &op,
                                  const Call &call);
+  Tensor traceWeight(const Weight &weight);
   Stack fold(const c10::OperatorHandle &op, const Call &call);
   Stack traceMutation(const c10::OperatorHandle &op, const Call &call);
 
@@ -83,7 +90,8 @@ private:
   c10::impl::IncludeDispatchKeyGuard tracing{tracingKey};
   c10::impl::ExcludeDispatchKeyGuard noAutograd{
       c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-  c10::NoGradGuard noGrad;
+  /// No tensor here has autograd's state, so only the Graph heeds the mode.
+  c10::AutoGradMode gradMode{true};
   int depth = 0;
   ComplexPairs complexPairs;
 
@@ -91,6 +99,8 @@ private:
   std::map<const Weight *, Tensor> weights;
   std::vector<std::pair<std::string, Tensor>> outputs;
   size_t outputPosition = 0;
+  /// The first reason given to refuseTraining, and where it arose.
+  std::optional<std::pair<std::string, Site>> trainingRefusal;
   /// What is wrong and where, in the order found.
   std::vector<std::pair<std::string, std::vector<std::string>>> problems;
 };

@@ -5,6 +5,7 @@
 #include <ATen/InferSize.h>
 #include <ATen/TensorUtils.h>
 #include <ATen/ops/arange.h>
+#include <c10/core/GradMode.h>
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -118,7 +119,8 @@ const std::map<std::string_view, ViewStep (*)(const Viewed &)> stepsByOp = {
     {"_unsafe_view", reshapeStep},
     {"alias", reshapeStep},
     {"as_strided", nullptr},
-    {"detach", reshapeStep},
+    {"detach",
+     [](const Viewed &viewed) { return viewed.graph.detachingStep(); }},
     {"diagonal", pickingStep},
     {"expand", expandStep},
     {"lift_fresh", reshapeStep},
@@ -189,6 +191,12 @@ IValue traceViews(const c10::OperatorHandle &op, const Call &call,
   graph.addBase(parent);
   IValue result = run(op, call);
   const auto makeStep = stepsByOp.at(call.name());
+  // With no step, the view is read from the base and not from its parent.
+  if (!makeStep && (!c10::GradMode::is_enabled() || graph.isDetached(parent))) {
+    const Tensor detached = result.toTensor().alias();
+    graph.addView(detached, result.toTensor(), graph.detachingStep());
+    return detached;
+  }
   const std::vector<Tensor> views = result.isList()
                                         ? result.toTensorVector()
                                         : std::vector{result.toTensor()};

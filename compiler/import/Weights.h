@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 
 namespace hpc::importer {
@@ -14,12 +15,17 @@ namespace hpc::importer {
 inline constexpr size_t maxConstantBytes = size_t{64} << 20;
 
 struct Weight {
+  /// What state_dict() leaves out is an attribute.
+  enum class Kind : uint8_t { Parameter, Buffer, Attribute };
+
   std::vector<std::string> names;
-  bool isParameter;
+  Kind kind;
   bool frozen;
   /// On the meta device if the file has no values.
   Tensor values;
 
+  [[nodiscard]] bool isParameter() const { return kind == Kind::Parameter; }
+  [[nodiscard]] bool isTrainable() const { return isParameter() && !frozen; }
   /// Such as "buffer 'norm.running_mean'".
   [[nodiscard]] std::string describe() const;
 };
@@ -29,10 +35,20 @@ class Weights {
 public:
   /// Adds a name to the weight with just these elements, or else a new weight.
   const Weight &add(const std::string &name, const Tensor &values,
-                    bool isParameter, bool frozen);
+                    Weight::Kind kind, bool requiresGrad);
+  /// Modules come in the order of named_modules().
+  void addModule(const std::string &path);
   /// Null if there is none.
   [[nodiscard]] const Weight *find(const Tensor &values) const;
   [[nodiscard]] const Weight &at(const std::string &name) const;
+
+  /// In the order of state_dict().
+  [[nodiscard]] std::vector<const Weight *> state() const;
+  /// A trainable weight with just these values, wherever they lie; or null.
+  [[nodiscard]] const Weight *findOriginal(const Tensor &copy) const;
+  /// A trainable weight, and another that has some of its elements.
+  [[nodiscard]] std::optional<std::pair<const Weight *, const Weight *>>
+  findOverlap() const;
 
 private:
   /// The address of the first element, the type, the sizes and the strides.
@@ -42,6 +58,7 @@ private:
   std::deque<Weight> weights;
   std::map<Identity, Weight *> byIdentity;
   std::map<std::string, const Weight *> byName;
+  std::map<std::string, size_t> modulePositions;
 };
 
 /// Hands `sink` the elements in row-major order, a few megabytes at a time.

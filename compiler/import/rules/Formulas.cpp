@@ -3,7 +3,6 @@
 #include "compiler/import/rules/Rules.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/core/Reduction.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
@@ -51,14 +50,33 @@ Rule promoting(Formula formula) {
   };
 }
 
-Tensor clamp(Tensor x, const Tensor &least, const Tensor &most) {
-  if (least.defined())
-    x = x.maximum(least);
-  return most.defined() ? x.minimum(most) : x;
+/// An element that equals a bound shares its gradient with it, if the bound is
+/// a tensor, and gets none if it is a number.
+Tensor clamp(const Tensor &x, const Call &call, std::string_view least,
+             std::string_view most) {
+  const auto isNumber = [&](std::string_view bound) {
+    return x.is_floating_point() && call[bound].isScalar() &&
+           !std::isnan(call.real(bound));
+  };
+  const Tensor lower = call.tensor(least);
+  const Tensor upper = call.tensor(most);
+  Tensor result = x;
+  if (lower.defined())
+    result = isNumber(least) ? at::where(result <= lower, lower, result)
+                             : result.maximum(lower);
+  if (upper.defined())
+    result = isNumber(most) ? at::where(result >= upper, upper, result)
+                            : result.minimum(upper);
+  if (!call[least].isTensor() || !lower.defined() || !upper.defined())
+    return result;
+  // Between bounds that meet, nothing is shared.
+  return at::where(lower == upper,
+                   at::where(x < lower, lower, at::where(x > upper, upper, x)),
+                   result);
 }
 
 Tensor clampToArguments(const Tensor &x, const Call &call) {
-  return clamp(x, call.tensor("min"), call.tensor("max"));
+  return clamp(x, call, "min", "max");
 }
 
 Tensor gelu(const Tensor &x, const Call &call) {
@@ -70,16 +88,32 @@ Tensor gelu(const Tensor &x, const Call &call) {
   return x * 0.5 * ((x * (1 / sqrt2)).erf() + 1);
 }
 
-Tensor elu(const Tensor &x, const Call &call) {
-  const Tensor below = (x * call.real("input_scale")).expm1();
-  return at::where(x > 0, x, below * call.real("alpha")) * call.real("scale");
+Tensor elu(const Tensor &x, double alpha, double inputScale) {
+  const Tensor below = (x.masked_fill(x > 0, 0) * inputScale).expm1();
+  return at::where(x > 0, x, below * alpha);
 }
 
 Tensor softplus(const Tensor &x, const Call &call) {
   const double beta = call.real("beta");
   const Tensor scaled = x * beta;
-  return at::where(scaled > call.real("threshold"), x,
-                   scaled.exp().log1p() / beta);
+  const Tensor isLinear = scaled > call.real("threshold");
+  return at::where(isLinear, x,
+                   scaled.masked_fill(isLinear, 0).exp().log1p() / beta);
+}
+
+Tensor mish(const Tensor &x, const Call &) {
+  // From here on the tanh is 1, even in f64.
+  constexpr double saturated = 20;
+  return x * x.clamp_max(saturated).exp().log1p().tanh();
+}
+
+IValue xLogY(const Call &call, Graph &) {
+  const at::ScalarType type =
+      asFloatType(promotedType({call.self(), call.tensor("other")}));
+  const Tensor x = widened(call.self().to(type));
+  const Tensor y = widened(call.tensor("other").to(type));
+  const Tensor isSingular = (y <= 0).logical_or(y.isinf());
+  return (x * at::where(isSingular.logical_and(x == 0), 1, y).log()).to(type);
 }
 
 Tensor hardSigmoid(const Tensor &x, const Call &) {
@@ -123,7 +157,7 @@ Tensor floorDivide(const Tensor &x, const Call &call) {
   const Tensor floored =
       whole - signsDiffer(rest, divisor).to(whole.scalar_type());
   return rest.is_floating_point()
-             ? at::where(divisor == 0, x / divisor, floored)
+             ? at::where(divisor == 0, x / divisor, floored).detach()
              : floored;
 }
 
@@ -219,9 +253,14 @@ IValue batchNorm(const Call &call, Graph &) {
   const Tensor x = widened(call.tensor("input"));
   const Shape shape = channelShape(x);
   if (call.flag("training")) {
-    if (!call.has("running_mean"))
-      return {};
-    throw mutationOf("its running statistics");
+    if (call.has("running_mean"))
+      throw mutationOf("its running statistics");
+    Shape dims(x.dim() - 1);
+    std::iota(dims.begin(), dims.end(), 1);
+    dims.front() = 0;
+    const Normalized norm(x, dims, call.real("eps"));
+    return std::tuple(scaleAndShift(norm.values, call, shape),
+                      norm.mean.flatten(), norm.inverseDeviation.flatten());
   }
   const Tensor mean = widened(call.tensor("running_mean")).reshape(shape);
   const Tensor variance = widened(call.tensor("running_var")).reshape(shape);
@@ -232,15 +271,6 @@ IValue batchNorm(const Call &call, Graph &) {
       unused, unused);
 }
 
-IValue meanSquaredError(const Call &call, Graph &) {
-  const Tensor loss = (widened(call.self()) - call.tensor("target")).square();
-  const int64_t reduction = call.integer("reduction");
-  const at::ScalarType type = promotedType(call.tensors());
-  if (reduction == at::Reduction::None)
-    return loss.to(type);
-  return (reduction == at::Reduction::Mean ? loss.mean() : loss.sum()).to(type);
-}
-
 } // namespace
 
 RuleTable formulaRules() {
@@ -248,6 +278,9 @@ RuleTable formulaRules() {
   using C = const Call &;
   return {
       {"_native_batch_norm_legit_no_training", batchNorm},
+      {"_prelu_kernel", exactly([](X x, C call) {
+         return at::where(x > 0, x, x * call.tensor("weight"));
+       })},
       {"addcdiv", promoting([](X x, C call) {
          return x + widened(call.tensor("tensor1")) * call.tensor("value") /
                         call.tensor("tensor2");
@@ -256,10 +289,16 @@ RuleTable formulaRules() {
          return x + widened(call.tensor("tensor1")) * call.tensor("value") *
                         call.tensor("tensor2");
        })},
+      {"celu", inOpMath([](X x, C call) {
+         return elu(x, call.real("alpha"), 1 / call.real("alpha"));
+       })},
       {"clamp", exactly(clampToArguments)},
       {"clamp_max", exactly(clampToArguments)},
       {"clamp_min", exactly(clampToArguments)},
-      {"elu", inOpMath(elu)},
+      {"elu", inOpMath([](X x, C call) {
+         return elu(x, call.real("alpha"), call.real("input_scale")) *
+                call.real("scale");
+       })},
       {"exp2", inDouble([](X x, C) { return (x * std::numbers::ln2).exp(); })},
       {"floor_divide", promoting(floorDivide)},
       {"gelu", inOpMath(gelu)},
@@ -271,8 +310,7 @@ RuleTable formulaRules() {
       {"hardswish",
        inOpMath([](X x, C call) { return x * hardSigmoid(x, call); })},
       {"hardtanh", exactly([](X x, C call) {
-         return clamp(x, call.tensor("min_val"), call.tensor("max_val"))
-             .to(x.scalar_type());
+         return clamp(x, call, "min_val", "max_val").to(x.scalar_type());
        })},
       {"isinf", exactly([](X x, C) {
          return x.abs() == std::numeric_limits<double>::infinity();
@@ -286,7 +324,8 @@ RuleTable formulaRules() {
        inDouble([](X x, C) { return x.log() * std::numbers::log10e; })},
       {"log2", inDouble([](X x, C) { return x.log() * std::numbers::log2e; })},
       {"log_sigmoid", inOpMath([](X x, C) {
-         return x.clamp_max(0) - x.abs().neg().exp().log1p();
+         // The tie at 0 gives the slope of a half.
+         return x.minimum(x.new_zeros({})) - x.abs().neg().exp().log1p();
        })},
       {"logical_and", logical([](X a, X b) { return a.bitwise_and(b); })},
       {"logical_not",
@@ -297,16 +336,8 @@ RuleTable formulaRules() {
          return at::where(call.tensor("mask"),
                           call.tensor("value").to(x.scalar_type()), x);
        })},
-      {"mish", inOpMath([](X x, C) { return x * x.exp().log1p().tanh(); })},
-      {"mse_loss", meanSquaredError},
+      {"mish", inOpMath(mish)},
       {"native_batch_norm", batchNorm},
-      {"native_dropout",
-       [](C call, Graph &) -> IValue {
-         if (call.real("p") != 0 && (!call.has("train") || call.flag("train")))
-           return {};
-         const Tensor x = call.tensor("input");
-         return std::tuple(x, at::ones(x.sizes(), at::kBool));
-       }},
       {"native_group_norm", groupNorm},
       {"native_layer_norm", layerNorm},
       {"reciprocal", inOpMath([](X x, C) { return x.new_ones({}) / x; })},
@@ -319,8 +350,13 @@ RuleTable formulaRules() {
       {"sign", exactly(sign)},
       {"silu", inOpMath([](X x, C) { return x * x.sigmoid(); })},
       {"softplus", inOpMath(softplus)},
+      {"threshold", exactly([](X x, C call) {
+         return x.masked_fill(x <= call["threshold"].toScalar(),
+                              call["value"].toScalar());
+       })},
       {"tril", triangle(&Tensor::tril)},
       {"triu", triangle(&Tensor::triu)},
+      {"xlogy", xLogY},
   };
 }
 

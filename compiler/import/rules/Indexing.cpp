@@ -141,6 +141,20 @@ Tensor selectAlong(Graph &graph, const Tensor &x, int64_t dim,
   return Rows(graph, x, indices).lookUp(graph);
 }
 
+IValue embedding(const Call &call, Graph &graph) {
+  const Tensor ids = call.tensor("indices");
+  Tensor rows = selectAlong(graph, call.tensor("weight"), 0, ids);
+  if (!graph.requiresGrad(rows))
+    return rows;
+  if (call.flag("scale_grad_by_freq"))
+    return graph.wrap(graph.gradients.refuse(
+        graph.read(rows), "the embedding has scale_grad_by_freq=True; turn "
+                          "that off, or freeze the embedding"));
+  if (const int64_t padding = call.integer("padding_idx"); padding >= 0)
+    return at::where((ids == padding).unsqueeze(-1), rows.detach(), rows);
+  return rows;
+}
+
 IValue gatherElements(const Call &call, Graph &graph) {
   const Tensor x = call.self();
   const Tensor index = call.tensor("index");
@@ -187,11 +201,7 @@ Tensor checkedIndices(Graph &graph, const Tensor &indices, int64_t lower,
 
 RuleTable indexingRules() {
   return {
-      {"embedding",
-       [](const Call &call, Graph &graph) -> IValue {
-         return selectAlong(graph, call.tensor("weight"), 0,
-                            call.tensor("indices"));
-       }},
+      {"embedding", embedding},
       {"gather", gatherElements},
       {"index", index},
       {"index_put", indexPut},

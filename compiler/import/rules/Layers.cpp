@@ -192,15 +192,15 @@ IValue softmax(const Call &call, Graph &graph) {
 IValue safeSoftmax(const Call &call, Graph &) {
   const Tensor x = call.self().to(call.dtypeOr(call.self().scalar_type()));
   const int64_t dim = call.integer("dim");
-  return x.softmax(dim).masked_fill(
-      x.amax(dim, /*keepdim=*/true) == minusInfinity, 0);
+  const Tensor isMasked = x.amax(dim, /*keepdim=*/true) == minusInfinity;
+  return x.masked_fill(isMasked, 0).softmax(dim).masked_fill(isMasked, 0);
 }
 
 IValue logSoftmax(const Call &call, Graph &graph) {
   const Tensor x = call.self();
   const int64_t dim = call.dim(x.dim());
   Tensor shifted = widened(x);
-  shifted = shifted - shifted.amax(dim, /*keepdim=*/true);
+  shifted = shifted - shifted.amax(dim, /*keepdim=*/true).detach();
   const Tensor result =
       (shifted - shifted.exp().sum(dim, /*keepdim=*/true).log()).type_as(x);
   graph.logitsOf[graph.read(result)] = {graph.read(x), dim};

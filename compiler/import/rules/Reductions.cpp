@@ -112,21 +112,40 @@ Rule extremeWithPlace(Reduction kind) {
   return [kind](const Call &call, Graph &graph) -> IValue {
     if (call.has("other"))
       return {};
-    const Tensor values = reduceAsAsked(graph, kind, call.self(), call);
+    const Tensor x = call.self();
     if (!call.has("dim"))
-      return values;
-    return std::tuple(values, placeOfExtreme(graph, kind, call));
+      return reduceAsAsked(graph, kind, x, call);
+    const Tensor place = placeOfExtreme(graph, kind, call);
+    if (x.dim() == 0 || !graph.requiresGrad(x))
+      return std::tuple(reduceAsAsked(graph, kind, x, call), place);
+    // Of equal elements, only the one at `place` gets the gradient.
+    const int64_t dim = call.dim(x.dim());
+    const Tensor isChosen =
+        graph.wrap(graph.b.iota(sizesOf(x), dim)) ==
+        (call.flag("keepdim") ? place : place.unsqueeze(dim));
+    return std::tuple(
+        reduceAsAsked(graph, Reduction::Sum, at::where(isChosen, x, 0), call),
+        place);
   };
 }
 
 IValue logSumExp(const Call &call, Graph &graph) {
   const at::ScalarType type = asFloatType(call.self().scalar_type());
   const Tensor x = widened(call.self().to(type));
-  Tensor shift = x.amax(call.reducedDims(), /*keepdim=*/true);
+  Tensor shift = x.amax(call.reducedDims(), /*keepdim=*/true).detach();
   shift = shift.masked_fill(shift.isinf(), 0);
   const Tensor total =
       reduceAsAsked(graph, Reduction::Sum, (x - shift).exp(), call);
   return (total.log() + shift.view(total.sizes())).to(type);
+}
+
+/// The power of `x`, with slope zero at zero, where it would be infinite.
+Tensor powerFlatAtZero(const Tensor &x, double exponent) {
+  if (exponent >= 1)
+    return x.pow(exponent);
+  const Tensor isZero = x == 0;
+  return x.masked_fill(isZero, 1).pow(exponent).masked_fill(
+      isZero, exponent > 0 ? 0 : infinity);
 }
 
 IValue vectorNorm(const Call &call, Graph &graph) {
@@ -139,9 +158,9 @@ IValue vectorNorm(const Call &call, Graph &graph) {
     return reduceAsAsked(graph, order > 0 ? Reduction::Max : Reduction::Min,
                          x.abs(), call)
         .to(type);
-  return reduceAsAsked(graph, Reduction::Sum, x.abs().pow(order), call)
-      .pow(1 / order)
-      .to(type);
+  const Tensor total = reduceAsAsked(graph, Reduction::Sum,
+                                     powerFlatAtZero(x.abs(), order), call);
+  return powerFlatAtZero(total, 1 / order).to(type);
 }
 
 /// Each element sums all before it. That is quadratic, but it fuses into one
@@ -186,7 +205,7 @@ RuleTable reductionRules() {
       {"mean", mean},
       {"min", extremeWithPlace(Reduction::Min)},
       {"std", fromVariance([](V variance, C call, Graph &) -> IValue {
-         return variance.sqrt().type_as(call.self());
+         return powerFlatAtZero(variance, 0.5).type_as(call.self());
        })},
       {"sum", sum},
       {"var", fromVariance([](V variance, C call, Graph &) -> IValue {

@@ -8,8 +8,9 @@ namespace hpc::importer {
 const Rule *findRule(std::string_view op) {
   static const RuleTable rules = [] {
     RuleTable all;
-    for (const auto family : {pointwiseRules, formulaRules, reductionRules,
-                              movementRules, indexingRules, layerRules})
+    for (const auto family :
+         {pointwiseRules, formulaRules, reductionRules, movementRules,
+          indexingRules, layerRules, lossRules, randomRules})
       all.merge(family());
     return all;
   }();

@@ -14,6 +14,10 @@ class Graph;
 /// Computes an op's result, or its tuple of results, for every overload that
 /// writes to no argument. A rule builds hpc ops through the Graph, or calls
 /// other ATen ops, which are traced in turn. It returns None to decline.
+///
+/// The compiler differentiates what a rule builds, so a formula must have the
+/// op's gradient too: the same side of each corner, and finite slopes even
+/// where a `where` discards the value, since zero times infinity is NaN.
 using Rule = std::function<IValue(const Call &, Graph &)>;
 using RuleTable = std::map<std::string_view, Rule>;
 
@@ -23,6 +27,8 @@ RuleTable reductionRules();
 RuleTable movementRules();
 RuleTable indexingRules();
 RuleTable layerRules();
+RuleTable lossRules();
+RuleTable randomRules();
 
 /// Null if the op, named without "aten::", has no rule.
 const Rule *findRule(std::string_view op);
