@@ -87,7 +87,9 @@ static void addSharding(mlir::OpPassManager &manager,
     onFunctions(manager, createDifferentiate());
     cleanUp(manager);
   }
-  onFunctions(manager, createSplitBatch(), createPropagate());
+  if (options.dp * options.dpShard * options.microbatches > 1)
+    onFunctions(manager, createSplitBatch());
+  onFunctions(manager, createPropagate());
 }
 
 void addStage(mlir::OpPassManager &manager, Stage stage,

@@ -9,6 +9,7 @@ hpc_mlir_library(hpc_dialect
   Dialect.cpp
   ElementEmitter.cpp
   Index.cpp
+  Marks.cpp
   OpArithmetic.cpp
   OpDecompositions.cpp
   OpDerivatives.cpp

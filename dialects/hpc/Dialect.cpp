@@ -1,3 +1,4 @@
+#include "dialects/hpc/Marks.h"
 #include "dialects/hpc/Ops.h"
 
 #include "mlir/IR/DialectImplementation.h"
@@ -37,6 +38,17 @@ LogicalResult HpcDialect::verifyOperationAttribute(Operation *op,
                                                    mlir::NamedAttribute attr) {
   if (attr.getName() == evaluatesAttrName)
     return success();
+  if (attr.getName() == layersAttrName) {
+    auto isLayer = [](mlir::Attribute layer) {
+      auto pair = dyn_cast<mlir::ArrayAttr>(layer);
+      return pair && pair.size() == 2 &&
+             llvm::all_of(pair, llvm::IsaPred<mlir::StringAttr>);
+    };
+    auto layers = dyn_cast<mlir::ArrayAttr>(attr.getValue());
+    if (layers && llvm::all_of(layers, isLayer))
+      return success();
+    return op->emitError("hpc.layers must be a list of [path, class]");
+  }
   if (attr.getName() != meshAttrName)
     return op->emitError() << "unknown attribute " << attr.getName();
   if (!isa<mlir::ModuleOp>(op) || !isa<MeshAttr>(attr.getValue()))
