@@ -132,7 +132,8 @@ void CheckpointFolder::createDraft() const {
 
 void CheckpointFolder::publishDraft(int64_t step) {
   syncFolder(draftPath());
-  if (damaged.contains(step) && fs::exists(pathOf(step)))
+  // One of this step is damaged, or from a save that failed at its very end.
+  if (fs::exists(pathOf(step)))
     remove(step);
   moveFolder(draftPath(), pathOf(step));
   damaged.erase(step);

@@ -24,6 +24,7 @@ SavedRun::SavedRun(const std::filesystem::path &folder,
     : folder(folder), manifest(Manifest::read(folder / manifestFileName)),
       model(openVerified(modelFileName)),
       optimizer(openVerified(optimizerFileName)) {
+  std::string_view alternative;
   auto refuseAny = [&](std::string_view what,
                        std::vector<std::string> problems) {
     constexpr size_t maxListed = 8;
@@ -33,12 +34,13 @@ SavedRun::SavedRun(const std::filesystem::path &folder,
     }
     if (!problems.empty())
       throw UnfitCheckpoint(
-          "'{0}' is a checkpoint of {1} than '{2}':{3}\nTo start a new run, "
-          "give --checkpoint another folder. To start it from these weights, "
-          "add --weights '{0}'.",
-          folder.string(), what, artifact.path(), indentedLines(problems));
+          "'{}' is a checkpoint of {} than '{}':{}\nTo start a new run, "
+          "give --checkpoint another folder{}.",
+          folder.string(), what, artifact.path(), indentedLines(problems),
+          alternative);
   };
   refuseAny("another model", matchWeights(artifact.table(), entry));
+  alternative = ", and perhaps this one as --weights";
   if (std::string_view name = nameOf(entry.training->optimizer);
       manifest.optimizer != name)
     refuseAny("another optimizer",

@@ -4,12 +4,14 @@
 #include "runtime/artifact/Writer.h"
 #include "test/runtime/Fixtures.h"
 
-#include <cstring>
-
 using testing::ElementsAre;
 
 namespace hpc::test {
 namespace {
+
+/// A change to a sound table, and what the complaint about it says.
+using Contradictions = std::vector<
+    std::pair<const char *, void (*)(fb::ArtifactT &, fb::EntryT &)>>;
 
 class Artifact : public InFolder {
 protected:
@@ -25,8 +27,10 @@ protected:
   }
 
   template <typename Change>
-  auto openingChanged(Change change) {
-    TwoLayers model(2, 3);
+  auto openingChanged(Change change, bool trains = false) {
+    TwoLayers model(2, 3, /*packed=*/!trains);
+    if (trains)
+      model.addTraining();
     change(model.table, *model.table.entries[0]);
     model.write(file);
     return [&] { ArtifactFile(file).requireRunnableHere(); };
@@ -69,12 +73,8 @@ TEST_F(Artifact, SaysWhatAForeignFileIs) {
 }
 
 TEST_F(Artifact, RefusesANewerVersion) {
-  ContainerHeader header;
-  std::memcpy(&header, bytes.data(), sizeof(header));
-  header.version = 7;
-  header.headerChecksum = header.computeChecksum();
-  std::memcpy(bytes.data(), &header, sizeof(header));
-  EXPECT_THAT(opening(bytes), failsWith("version 7", "newer hpc-run"));
+  setFormatVersion(file, 7);
+  EXPECT_THAT(opening(readFile(file)), failsWith("version 7", "newer hpc-run"));
 }
 
 TEST_F(Artifact, RefusesCodeForABetterCpu) {
@@ -86,8 +86,7 @@ TEST_F(Artifact, RefusesCodeForABetterCpu) {
 }
 
 TEST_F(Artifact, RefusesATableThatContradictsItself) {
-  using Change = void (*)(fb::ArtifactT &, fb::EntryT &);
-  const std::vector<std::pair<const char *, Change>> cases = {
+  const Contradictions cases = {
       {"mesh axis 0", [](auto &table, auto &) { table.mesh[0]->size = 0; }},
       {"code is in no blob", [](auto &table, auto &) { table.code = 2; }},
       {"no blob of its size",
@@ -121,6 +120,65 @@ TEST_F(Artifact, RefusesATableThatContradictsItself) {
   };
   for (auto [complaint, change] : cases)
     EXPECT_THAT(openingChanged(change), failsWith("malformed", complaint));
+}
+
+TEST_F(Artifact, RefusesATrainingStepThatContradictsItself) {
+  const Contradictions cases = {
+      {"no micro-batch", [](auto &table, auto &) { table.microbatches = 0; }},
+      {"loops overlap",
+       [](auto &, auto &entry) { entry.loops = {{0, 2}, {1, 3}}; }},
+      {"outside its calls",
+       [](auto &, auto &entry) { entry.loops = {{0, 5}}; }},
+      {"outside its loops",
+       [](auto &, auto &entry) { entry.loops = {{0, 4}}; }},
+      {"in a training step",
+       [](auto &, auto &entry) { entry.training.reset(); }},
+      {"only a float",
+       [](auto &table, auto &) { table.weights[1]->dtype = fb::DType::I32; }},
+      {"no packable weight",
+       [](auto &table, auto &) { table.weights[1]->packable = true; }},
+      {"transient",
+       [](auto &table, auto &) { table.tensors[0]->transient = true; }},
+      {"its seed",
+       [](auto &, auto &entry) { entry.seed = std::make_unique<fb::ViewT>(); }},
+      {"f32 scalars",
+       [](auto &, auto &entry) {
+         entry.training->loss->dtype = fb::DType::I32;
+       }},
+      {"whole f32 weight",
+       [](auto &, auto &entry) { --entry.calls[3]->outputs[0]->shape[0]; }},
+      {"must lie in the arena",
+       [](auto &, auto &entry) { entry.calls[3]->op.Set(fb::CollectT()); }},
+      {"exactly once",
+       [](auto &, auto &entry) {
+         entry.calls.push_back(std::make_unique<fb::CallT>(*entry.calls[3]));
+       }},
+      {"no update writes",
+       [](auto &table, auto &entry) {
+         table.weights.push_back(
+             std::make_unique<fb::WeightT>(*table.weights[0]));
+         entry.calls[0]->inputs[1]->weight = 2;
+       }},
+      {"other inputs",
+       [](auto &, auto &entry) {
+         entry.training->evaluation = std::make_unique<fb::EntryT>();
+       }},
+      {"scatter's operands",
+       [](auto &, auto &entry) { entry.calls[0]->op.Set(fb::ScatterAddT()); }},
+      {"each micro-batch",
+       [](auto &table, auto &entry) {
+         table.microbatches = 2;
+         entry.calls[2]->op.Set(fb::CollectT());
+       }},
+      {"number of operands",
+       [](auto &, auto &entry) {
+         entry.calls[0]->op.Set(fb::AttentionBackwardT());
+       }},
+  };
+  EXPECT_NO_THROW(openingChanged([](auto &, auto &) {}, /*trains=*/true)());
+  for (auto [complaint, change] : cases)
+    EXPECT_THAT(openingChanged(change, /*trains=*/true),
+                failsWith("malformed", complaint));
 }
 
 TEST_F(Artifact, AFailedWriteKeepsTheOldFile) {

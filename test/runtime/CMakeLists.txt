@@ -4,6 +4,8 @@ include(GoogleTest)
 add_executable(
   hpc-runtime-test ArtifactTest.cpp FilesTest.cpp Fixtures.cpp LauncherTest.cpp
                    RunTest.cpp TransportTest.cpp)
+target_sources(hpc-runtime-test PRIVATE data/BatchesTest.cpp
+                                        data/FormatsTest.cpp)
 target_link_libraries(hpc-runtime-test PRIVATE hpc_runtime GTest::gmock
                                                GTest::gtest_main)
 # The code under test is optimised; the tests only need to compile quickly.
@@ -16,5 +18,9 @@ add_library(hpc_malloc_hooks OBJECT MallocHooks.cpp)
 # Preloaded into hpc-run by test_run_memory.py.
 add_library(hpc_count_allocations MODULE CountAllocations.cpp)
 target_link_libraries(hpc_count_allocations PRIVATE hpc_malloc_hooks)
+
+# Preloaded into hpc-run by test_train_checkpoints.py.
+add_library(hpc_disk_faults MODULE DiskFaults.cpp)
+target_link_libraries(hpc_disk_faults PRIVATE ${CMAKE_DL_LIBS})
 
 add_subdirectory(kernels)

@@ -1,10 +1,12 @@
 #include "test/runtime/Fixtures.h"
 
+#include "runtime/artifact/Container.h"
 #include "runtime/artifact/Writer.h"
 #include "runtime/io/Shard.h"
 #include "runtime/support/Elements.h"
 #include "runtime/support/Shape.h"
 
+#include <fcntl.h>
 #include <random>
 
 namespace fs = std::filesystem;
@@ -94,6 +96,16 @@ std::string readFile(const std::string &path) {
   return file.readText(0, file.size());
 }
 
+void setFormatVersion(const std::string &path, uint64_t version) {
+  File file = File::openForWriting(path, O_RDWR);
+  ContainerHeader header;
+  auto bytes = std::as_writable_bytes(std::span(&header, 1));
+  file.read(0, bytes);
+  header.version = version;
+  header.headerChecksum = header.computeChecksum();
+  file.write(0, bytes);
+}
+
 Floats Floats::counting(std::vector<int64_t> shape, int seed) {
   std::vector<float> values(elementCount(shape));
   std::mt19937 random(seed);
@@ -161,6 +173,21 @@ TwoLayers::TwoLayers(int dp, int tp, bool packed) {
   addCall(entry, fb::MatmulT(), {input, upView}, hidden);
   addCall(entry, fb::MatmulT(), {hidden, downView}, partial);
   addCall(entry, sum, {partial}, output);
+}
+
+void TwoLayers::addTraining() {
+  fb::EntryT &entry = *table.entries[0];
+  Dims shard = {ceilDiv(up.shape[0], table.mesh[tpAxis]->size), up.shape[1]};
+  fb::ViewT scalar = arenaView(entry.arena_bytes, {});
+  fb::ViewT gradient = arenaView(scalar.offset + sizeof(float), shard);
+  entry.arena_bytes = gradient.offset + byteCount(gradient.dtype, shard);
+  fb::ViewT weight = arenaView(0, shard);
+  weight.space = fb::Space::Weight;
+  weight.weight = 0;
+  addCall(entry, fb::UpdateT(), {gradient, scalar, scalar}, weight);
+  entry.training = std::make_unique<fb::TrainingT>();
+  entry.training->loss = std::make_unique<fb::ViewT>(scalar);
+  entry.training->gradient_norm = std::make_unique<fb::ViewT>(scalar);
 }
 
 void TwoLayers::write(const std::string &path, bool external) {

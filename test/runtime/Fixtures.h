@@ -34,6 +34,9 @@ protected:
 
 std::string readFile(const std::string &path);
 
+/// Rewrites an artifact's header to claim another format version.
+void setFormatVersion(const std::string &path, uint64_t version);
+
 struct Floats {
   std::vector<int64_t> shape;
   std::vector<float> values;
@@ -51,6 +54,10 @@ Floats loadFloats(const std::string &path, const std::string &name);
 /// and the hidden features over tp. No size divides by 2 or 3.
 struct TwoLayers {
   TwoLayers(int dp, int tp, bool packed = true);
+
+  /// Adds a step of AdamW on `up` after the calls, with unfilled views of the
+  /// arena as its gradient, norm and loss. The weights must not be packed.
+  void addTraining();
 
   /// The weights go in the artifact unless they are `external`.
   void write(const std::string &path, bool external = false);

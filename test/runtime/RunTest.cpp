@@ -48,6 +48,14 @@ TEST_F(Running, GivesWholeUnpaddedOutputsOnAnyMesh) {
   }
 }
 
+TEST_F(Running, RunsFormatVersion1) {
+  // Fields at their defaults are not written, so this table is one of
+  // version 1.
+  model.write(options.artifact);
+  setFormatVersion(options.artifact, 1);
+  expectRightResult();
+}
+
 TEST_F(Running, TakesWeightsByAnyAliasAndInAnyFloatType) {
   for (fb::DType dtype : {fb::DType::BF16, fb::DType::F16, fb::DType::F64}) {
     useWeights({{"net.tied.weight", model.up}, {"net.down.weight", model.down}},
@@ -111,6 +119,14 @@ TEST_F(Running, RefusesAPlanThatCannotFitInMemory) {
   model.table.entries[0]->arena_bytes = uint64_t{1} << 50;
   model.write(options.artifact);
   EXPECT_THAT(running(), failsWith("needs 6.0 PiB", "available"));
+}
+
+TEST_F(Running, CountsTheMomentsAsMemory) {
+  TwoLayers trained(1, 1, /*packed=*/false);
+  trained.addTraining();
+  trained.table.entries[0]->arena_bytes = uint64_t{1} << 50;
+  trained.write(options.artifact);
+  EXPECT_THAT(running(), failsWith("616 B of optimizer state", "--recompute"));
 }
 
 class Executing : public InFolder {

@@ -10,21 +10,30 @@ from support import BIN, hpc_run, save_model, save_tensors
 OVERHEAD_BYTES = 60_000_000
 
 
-@pytest.mark.parametrize(
-    ("plan", "threads"), [((), 2), (("--tp", 2), 1), (("--tp", 2, "--sp"), 2)]
-)
-def test_a_steady_step_allocates_nothing(saved, plan, threads):
-    job = [saved.compile(*plan).path, "--inputs", saved.inputs, "--threads", threads]
+def assert_steps_allocate_nothing(*job, steps_flag):
     env = {"LD_PRELOAD": str(BIN.parent / "lib/libhpc_count_allocations.so")}
 
     def allocations(steps):
-        result = hpc_run(*job, "--bench", steps, env=env)
+        result = hpc_run(*job, steps_flag, steps, env=env)
         return int(re.search(r"allocations: (\d+)", result.stderr)[1])
 
     # Printing the times may take an allocation more or less.
     few = allocations(10)
     assert few > 100
     assert allocations(100) == pytest.approx(few, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("plan", "threads"), [((), 2), (("--tp", 2), 1), (("--tp", 2, "--sp"), 2)]
+)
+def test_a_steady_step_allocates_nothing(saved, plan, threads):
+    job = [saved.compile(*plan).path, "--inputs", saved.inputs, "--threads", threads]
+    assert_steps_allocate_nothing(*job, steps_flag="--bench")
+
+
+def test_a_training_step_allocates_nothing(training, tokens):
+    job = [training.artifact.path, "--data", tokens, "--threads=2", "--clip=1"]
+    assert_steps_allocate_nothing(*job, "--log=/dev/null", steps_flag="--steps")
 
 
 class Large(nn.Module):
@@ -63,3 +72,34 @@ def test_a_rank_holds_little_besides_its_share(large, tmp_path, tp, converted):
         assert share <= rank["parameter_bytes"] < 1.02 * share
         planned = rank["parameter_bytes"] + rank["arena_bytes"]
         assert planned < rank["peak_rss_bytes"] <= planned + OVERHEAD_BYTES
+
+
+class Widening(nn.Module):
+    """Its weights and moments, and the output `wide`, each exceed the allowance."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(40, 1_000_000))
+
+    def forward(self, x):
+        return {"loss": (x @ self.weight).sum(), "wide": x.repeat(1, 2_000_000) * 2}
+
+
+def test_training_holds_little_besides_its_plan(tmp_path):
+    saved = save_model(Widening(), {"x": torch.randn(1, 40)}, tmp_path)
+    job = [saved.compile("--train").path, "--inputs", saved.inputs]
+    stats = tmp_path / "stats.json"
+
+    def arena_bytes(*flags):
+        hpc_run(*job, "--stats", stats, *flags)
+        (rank,) = json.loads(stats.read_text())["ranks"]
+        parts = ("parameter_bytes", "optimizer_bytes", "arena_bytes")
+        assert rank["peak_rss_bytes"] <= sum(map(rank.get, parts)) + OVERHEAD_BYTES
+        return rank["arena_bytes"]
+
+    # The moments fill more than one of the blocks that checksums cover.
+    saves = ["--checkpoint", tmp_path / "saves"]
+    step = arena_bytes(*saves)
+    both = arena_bytes(*saves, "--steps=3", "--outputs", tmp_path / "outputs")
+    wide = saved.expected["wide"].nbytes
+    assert step < wide <= both < wide + step / 2

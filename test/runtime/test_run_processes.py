@@ -3,85 +3,19 @@
 import os
 import re
 import signal
-import subprocess
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
-
-from support import BIN, tool_environment
-
-DEADLINE = 5
-# Indices into what `status_of` returns.
-STATE, PARENT, USER_TIME, START_TIME = 0, 1, 11, 19
-
-
-def wait_until(condition, seconds):
-    end = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < end, f"still not so after {seconds} s"
-        time.sleep(0.01)
-
-
-def status_of(pid):
-    """The fields of /proc/PID/stat from the state on, or None if it is gone."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return None
-
-
-class LongRun:
-    def __init__(self, arguments, folder):
-        self.folder = folder
-        self.process = subprocess.Popen(
-            [BIN / "hpc-run", *map(str, arguments), f"--bench={10**12}"],
-            env=tool_environment(),
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-
-    @property
-    def children(self):
-        """In the order they were forked, which is that of their ranks."""
-        statuses = {
-            int(p.name): status_of(p.name) for p in Path("/proc").glob("[0-9]*")
-        }
-        started = [
-            (int(status[START_TIME]), pid)
-            for pid, status in statuses.items()
-            if status and int(status[PARENT]) == self.process.pid
-        ]
-        return [pid for _, pid in sorted(started)]
-
-    def wait_for_steps(self):
-        wait_until(lambda: len(self.children) == 2, 60)
-        self.ranks = self.children
-        # Loading takes far less CPU time than this.
-        ticks = 0.3 * os.sysconf("SC_CLK_TCK")
-        for pid in self.ranks:
-            wait_until(lambda pid=pid: int(status_of(pid)[USER_TIME]) > ticks, 60)
-
-    def finish(self):
-        """Checks that all ends in time and leaves nothing; returns the message."""
-        _, message = self.process.communicate(timeout=DEADLINE)
-        for pid in self.ranks:
-            wait_until(lambda pid=pid: (status_of(pid) or "Z")[STATE] == "Z", DEADLINE)
-            assert not list(Path("/dev/shm").glob(f"*_{pid}_*"))
-        assert not list(self.folder.iterdir())
-        return message
+from long_run import long_run
 
 
 @pytest.fixture
 def run(job, tmp_path):
     files = ["--outputs", tmp_path / "outputs", "--stats", tmp_path / "stats"]
-    run = LongRun([*job, *files, "--timeout", 2], tmp_path)
-    with run.process:
-        try:
-            run.wait_for_steps()
-            yield run
-        finally:
-            run.process.kill()
+    with long_run(*job, *files, "--timeout", 2, "--bench", 10**12) as run:
+        run.wait_for_steps()
+        yield run
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("rank", [0, 1])
