@@ -38,7 +38,8 @@ def _read(path: Path, encoding: str, by_line: bool) -> Iterator[str]:
         parts = file if by_line else iter(lambda: file.read(BLOCK_CHARACTERS), "")
         try:
             for part in chain([next(parts, "").removeprefix(BYTE_ORDER_MARK)], parts):
-                if "\0" in part:
+                # UTF-16 can pass for UTF-8 full of NULs; scraped text has a few.
+                if part.count("\0") * 10 > len(part):
                     raise TextError(f"{path} is binary, or not {encoding}; {advice}")
                 yield part
         except UnicodeError as error:

@@ -117,6 +117,13 @@ def test_files_from_windows(encoding, flags, tokenizer, tmp_path):
     assert_holds(tokenizer, "naïve\nthen\n")
 
 
+def test_a_stray_nul_is_text(tokenizer, tmp_path):
+    text = make_text(50) + "\0"
+    (tmp_path / "a.txt").write_text(text)
+    assert tokenize(tokenizer, "a.txt") == 0
+    assert_holds(tokenizer, text)
+
+
 @pytest.mark.parametrize(
     ("name", "key", "flags"),
     [("a.jsonl", "text", []), ("a.json", "body", ["--field", "body"])],
