@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from benchmarks.harness import ROOT, BenchmarkError, Settings
-from benchmarks.machine import measure_machine
+from benchmarks.machine import Machine, measure_machine
+from benchmarks.report import Comparison
 from benchmarks.workloads import WORKLOADS
 
 
@@ -29,7 +30,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=7, help="timed steps in a turn")
     parser.add_argument("--scale", type=float, default=1.0, help="factor on all sizes")
     parser.add_argument(
-        "--json", type=Path, default=ROOT / "build/bench.json", help="file to write"
+        "--json", type=Path, default=ROOT / "build/bench.json", help="the results"
+    )
+    parser.add_argument(
+        "--tables", action="store_true", help="run nothing; print --json's tables"
     )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
@@ -65,11 +69,24 @@ def run_workloads(arguments: argparse.Namespace) -> None:
     print(f"Wrote {arguments.json}")
 
 
+def print_tables(arguments: argparse.Namespace) -> None:
+    try:
+        results = json.loads(arguments.json.read_text())
+        lines = [f"{Machine(**results['machine'])}. PyTorch {results['pytorch']}."]
+        for name, saved in results["workloads"].items():
+            if name in arguments.workloads:
+                lines += [f"### {name}", *map(str, map(Comparison.from_json, saved))]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BenchmarkError(f"no results in {arguments.json}: {error!r}") from error
+    print("\n\n".join(lines))
+
+
 def main() -> None:
+    arguments = parse_arguments()
     # This process only prepares and checks: none of its threads may spin later.
     torch.set_num_threads(1)
     try:
-        run_workloads(parse_arguments())
+        (print_tables if arguments.tables else run_workloads)(arguments)
     except BenchmarkError as error:
         sys.exit(f"error: {error}")
 

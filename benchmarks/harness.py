@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
+import torch
 from torch import Tensor
 
 from hpc.testing import relative_error
@@ -15,6 +16,12 @@ from hpc.testing import relative_error
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(os.environ.get("HPC_BIN", ROOT / "build/bin")).resolve()
 ENV = Path(sys.prefix)
+
+#: Training is checked by the losses of this many steps, at AdamW's defaults.
+CHECKED_STEPS = 3
+#: Timed steps do the same work, but must not learn their one batch by heart:
+#: the gradients would turn denormal, and slow a side down.
+TIMED_LEARNING_RATE = 1e-7
 
 Sample = TypeVar("Sample")
 
@@ -34,6 +41,11 @@ class Settings:
 
     def scaled(self, size: int, multiple_of: int = 1) -> int:
         return max(1, round(size * self.scale / multiple_of)) * multiple_of
+
+    def at_most(self, rounds: int, steps: int) -> Self:
+        return replace(
+            self, rounds=min(self.rounds, rounds), steps=min(self.steps, steps)
+        )
 
 
 def progress(text: str) -> None:
@@ -66,6 +78,11 @@ def run(*command: object, env: Mapping[str, str] | None = None) -> str:
     if result.returncode != 0:
         raise BenchmarkError(f"`{' '.join(words)}` failed:\n{result.stderr}")
     return result.stdout
+
+
+def named_losses(losses: Iterable[float]) -> dict[str, Tensor]:
+    """What a training side gives `check_agreement` in place of outputs."""
+    return {f"loss {step}": torch.tensor(loss) for step, loss in enumerate(losses, 1)}
 
 
 def check_agreement(

@@ -15,6 +15,15 @@ class Machine:
     peak_gflops: dict[str, float]
     copy_gbps: float
 
+    @property
+    def best_precision(self) -> str:
+        """The narrowest type in which PyTorch is a fair peer."""
+        return "bf16" if "bf16" in self.peak_gflops else "f32"
+
+    def floor_ms(self, flops: int, precision: str, cores: int | None = None) -> float:
+        share = min(1, (cores or self.cores) / self.cores)
+        return flops / (self.peak_gflops[precision] * share) / 1e6
+
     def __str__(self) -> str:
         peaks = (f"{peak:.0f} GFLOP/s in {t}" for t, peak in self.peak_gflops.items())
         return (

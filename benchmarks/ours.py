@@ -10,7 +10,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 import hpc
-from benchmarks.harness import BIN, Settings, run
+from benchmarks.harness import (
+    BIN,
+    CHECKED_STEPS,
+    TIMED_LEARNING_RATE,
+    Settings,
+    named_losses,
+    run,
+)
 
 
 @dataclass(frozen=True)
@@ -30,23 +37,48 @@ def export(model: nn.Module, inputs: dict[str, Tensor], settings: Settings) -> E
 class Compiled:
     """Compiles an exported model and takes its first result."""
 
-    def __init__(self, exported: Exported, *flags: object) -> None:
+    timing_flags: tuple[object, ...] = ()
+
+    def __init__(self, exported: Exported, *flags: object, threads: int = 0) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=exported.model.parent))
         artifact = self.folder / "model.hpc"
-        self.command = [BIN / "hpc-run", artifact, "--inputs", exported.inputs]
+        self.command: list[object] = [BIN / "hpc-run", artifact]
+        self.command += ["--inputs", exported.inputs]
+        self.command += ["--threads", threads] if threads else []
         start = time.perf_counter()
         run(BIN / "hpc-opt", exported.model, "-o", artifact, *flags)
         self.facts = {"compile_s": time.perf_counter() - start}
-        run(*self.command, "--outputs", self.folder / "outputs.safetensors")
+        self._run_once()
         self.facts["first_result_s"] = time.perf_counter() - start
+
+    def _run_once(self) -> None:
+        run(*self.command, "--outputs", self.folder / "outputs.safetensors")
 
     def outputs(self) -> dict[str, Tensor]:
         return load_file(self.folder / "outputs.safetensors")
 
     def step_ms(self, steps: int) -> float:
         path = self.folder / "stats.json"
-        run(*self.command, "--bench", steps, "--stats", path)
+        run(*self.command, "--bench", steps, "--stats", path, *self.timing_flags)
         stats = json.loads(path.read_text())
         peak_bytes = sum(rank["peak_rss_bytes"] for rank in stats["ranks"])
         self.facts["peak_mb"] = peak_bytes / 1e6
         return stats["median_ms"]
+
+
+class Trained(Compiled):
+    """Compiles a training step and takes it once."""
+
+    timing_flags = ("--lr", TIMED_LEARNING_RATE)
+
+    def __init__(self, exported: Exported, *flags: object, threads: int = 0) -> None:
+        super().__init__(exported, "--train", *flags, threads=threads)
+
+    def _run_once(self) -> None:
+        run(*self.command)
+
+    def outputs(self) -> dict[str, Tensor]:
+        log = self.folder / "log.jsonl"
+        run(*self.command, "--steps", CHECKED_STEPS, "--log", log)
+        lines = log.read_text().splitlines()
+        return named_losses(json.loads(line)["loss"] for line in lines)

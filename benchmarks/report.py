@@ -50,6 +50,14 @@ class Comparison:
     #: The time at the machine's measured limit.
     floor_ms: float | None = None
 
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Comparison":
+        rows = [
+            Row(row["name"], row["is_ours"], row["samples_ms"], row["facts"])
+            for row in saved["rows"]
+        ]
+        return cls(saved["title"], rows, saved["floor_ms"])
+
     @property
     def best_peer(self) -> Row:
         peers = (row for row in self.rows if not row.is_ours)
@@ -82,9 +90,9 @@ class Comparison:
             cells["time / first row"] = format(row.time_over(self.rows[0]), ".2f")
         if share := self.share_of_limit(row):
             cells["of limit"] = f"{share:.0%}"
-        for key, value in row.facts.items():
-            heading, spec = FACTS[key]
-            cells[heading] = format(value, spec)
+        for key, (heading, spec) in FACTS.items():
+            if key in row.facts:
+                cells[heading] = format(row.facts[key], spec)
         return cells
 
     def __str__(self) -> str:

@@ -1,6 +1,9 @@
-"""PyTorch's side: a worker process that is stopped while others are timed."""
+"""PyTorch's side: worker processes that are stopped while others are timed."""
 
+import hashlib
 import json
+import re
+import select
 import signal
 import subprocess
 import sys
@@ -15,17 +18,30 @@ from torch import Tensor, nn
 
 from benchmarks.harness import ENV, ROOT, BenchmarkError, Settings, clean_environment
 
+CACHE = ROOT / "build/cache/inductor"
+SPLIT_RANKS = 2
+
 
 @dataclass(frozen=True)
 class Peer:
     inductor: bool
     #: MKL's f32 matmul runs at half speed on AMD CPUs.
     openblas: bool = False
+    #: Steps include backward and fused AdamW.
+    training: bool = False
+    autocast: bool = False
+    #: "DTensor", "DDP" or "FSDP2", on two ranks of one thread.
+    split: str | None = None
 
     @property
     def name(self) -> str:
-        mode = "frozen Inductor" if self.inductor else "eager PyTorch"
-        return f"{mode}, OpenBLAS" if self.openblas else mode
+        compiled = "Inductor" if self.training else "frozen Inductor"
+        mode = compiled if self.inductor else "eager PyTorch"
+        return ", ".join(filter(None, [self.split, mode, self.openblas and "OpenBLAS"]))
+
+    @property
+    def ranks(self) -> int:
+        return SPLIT_RANKS if self.split else 1
 
 
 def peers_for(dtype: torch.dtype) -> list[Peer]:
@@ -33,15 +49,22 @@ def peers_for(dtype: torch.dtype) -> list[Peer]:
     return [Peer(mode, library) for mode in (False, True) for library in libraries]
 
 
+def cache_folder(peer: Peer) -> Path:
+    """Inductor builds for this very CPU; frozen graphs also name their library."""
+    flags = re.findall("flags.*", Path("/proc/cpuinfo").read_text())[0]
+    key = f"{flags} {torch.__version__} {peer.openblas and not peer.training}"
+    folder = CACHE / hashlib.sha256(key.encode()).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def worker_environment(peer: Peer, folder: Path) -> dict[str, str]:
     environment = clean_environment() | {
         "CXX": str(ENV / "bin/g++"),
-        # Cold caches; Inductor keeps precompiled headers under TMPDIR.
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+        # Inductor keeps precompiled headers here.
         "TMPDIR": str(folder),
-        # Keeps freed memory, so that a step does not fault its pages in again.
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+        "GLOO_SOCKET_IFNAME": "lo",
     }
     if peer.openblas:
         environment["LD_PRELOAD"] = str(ENV / "lib/libopenblas.so.0")
@@ -49,7 +72,11 @@ def worker_environment(peer: Peer, folder: Path) -> dict[str, str]:
 
 
 class Worker:
-    """Starts `peer` on a model and takes its first result."""
+    """Starts `peer` on a model and takes its first result.
+
+    Unless `cold`, Inductor keeps its builds from run to run, and so its time to
+    the first result is left out of the facts.
+    """
 
     def __init__(
         self,
@@ -57,56 +84,85 @@ class Worker:
         model: nn.Module,
         inputs: dict[str, Tensor],
         settings: Settings,
+        cold: bool = True,
     ) -> None:
         self.peer = peer
         self.folder = Path(tempfile.mkdtemp(dir=settings.scratch))
-        self.facts: dict[str, float] = {}
-        job = {"model": model, "inputs": inputs, "threads": settings.cores}
-        torch.save(job | vars(peer), self.folder / "job.pt")
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.peers.pytorch_worker", self.folder],
-                cwd=ROOT,
-                env=worker_environment(peer, self.folder),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+        self.processes: list[subprocess.Popen[str]] = []
+        threads = 1 if peer.split else settings.cores
+        job = {"peer": peer, "model": model, "inputs": inputs, "threads": threads}
+        torch.save(job, self.folder / "job.pt")
+        is_cached = peer.inductor and not cold
         try:
-            self.facts |= self._receive()
+            for rank in range(peer.ranks):
+                self._start(rank, cache_folder(peer) if is_cached else self.folder)
+            self.facts = self._receive()
         except BaseException:
+            # A rank may be waiting for one that is gone.
+            for process in self.processes:
+                process.terminate()
             self.__exit__()
             raise
+        (self.folder / "job.pt").unlink()
+        if is_cached:
+            del self.facts["compile_s"], self.facts["first_result_s"]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         # Killed outright, OpenMP would leave a file in /dev/shm.
-        self.process.send_signal(signal.SIGCONT)
-        try:
-            self.process.communicate(timeout=20)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        self._signal(signal.SIGCONT)
+        while self.processes:
+            process = self.processes.pop()
+            try:
+                process.communicate(timeout=20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def _start(self, rank: int, cache: Path) -> None:
+        module = "benchmarks.peers.pytorch_worker"
+        with (self.folder / "log").open("a") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", module, self.folder, str(rank)],
+                cwd=ROOT,
+                env=worker_environment(self.peer, cache),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self.processes.append(process)
+
+    def _signal(self, number: signal.Signals) -> None:
+        for process in self.processes:
+            process.send_signal(number)
 
     def _receive(self) -> dict[str, float]:
-        assert self.process.stdout
-        line = self.process.stdout.readline()
-        if not line:
-            log = (self.folder / "log").read_text()
-            raise BenchmarkError(f"{self.peer.name} failed:\n{log}")
+        """Memory adds up over the ranks, and time is that of the slowest."""
+        pipes = [process.stdout for process in self.processes if process.stdout]
+        replies = []
+        while pipes:
+            pipe = select.select(pipes, [], [])[0][0]
+            if not (line := pipe.readline()):
+                log = (self.folder / "log").read_text()
+                raise BenchmarkError(f"{self.peer.name} failed:\n{log}")
+            replies.append(json.loads(line))
+            pipes.remove(pipe)
         # Idle OpenMP threads would spin on.
-        self.process.send_signal(signal.SIGSTOP)
-        return json.loads(line)
+        self._signal(signal.SIGSTOP)
+        columns = {key: [reply[key] for reply in replies] for key in replies[0]}
+        return {
+            key: sum(values) if key == "peak_mb" else max(values)
+            for key, values in columns.items()
+        }
 
     def outputs(self) -> dict[str, Tensor]:
         return load_file(self.folder / "outputs.safetensors")
 
     def step_ms(self, steps: int) -> float:
-        self.process.send_signal(signal.SIGCONT)
-        print(steps, file=self.process.stdin, flush=True)
-        reply = self._receive()
-        self.facts["peak_mb"] = reply["peak_mb"]
-        return reply["step_ms"]
+        self._signal(signal.SIGCONT)
+        for process in self.processes:
+            print(steps, file=process.stdin, flush=True)
+        return self._receive()["step_ms"]

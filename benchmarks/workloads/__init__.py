@@ -8,9 +8,15 @@ from benchmarks.report import Comparison
 from benchmarks.workloads.collectives import collectives
 from benchmarks.workloads.compile_time import compile_time
 from benchmarks.workloads.llama_forward import llama_forward
+from benchmarks.workloads.split import split
+from benchmarks.workloads.training import llama_train, smol_train, tiny_train
 
 WORKLOADS: dict[str, Callable[[Settings, Machine], Iterator[Comparison]]] = {
     "llama-forward": llama_forward,
+    "llama-train": llama_train,
+    "tiny-train": tiny_train,
+    "smol-train": smol_train,
+    "split": split,
     "collectives": collectives,
     "compile": compile_time,
 }

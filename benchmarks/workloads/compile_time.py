@@ -4,9 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from benchmarks.harness import Settings, alternate, check_agreement
-from benchmarks.llama import DTYPES, make_llama
+from benchmarks.llama import (
+    DTYPES,
+    LlamaCase,
+    make_llama,
+    make_llama_training,
+    make_smol_training,
+)
 from benchmarks.machine import Machine
-from benchmarks.ours import Compiled, export
+from benchmarks.ours import Compiled, Trained, export
 from benchmarks.peers.pytorch import Peer, Worker
 from benchmarks.report import Comparison, Row
 from hpc.testing import TOLERANCE
@@ -16,8 +22,22 @@ MAX_ROUNDS = 3
 
 
 def compile_time(settings: Settings, machine: Machine) -> Iterator[Comparison]:
-    precision = "bf16" if "bf16" in machine.peak_gflops else "f32"
-    case = make_llama(settings, precision)
+    precision = machine.best_precision
+    measure = partial(compare, settings, precision)
+    plans = ["", "--tp 2 --sp"]
+    yield measure("llama-forward", make_llama(settings, precision), plans, MAX_ROUNDS)
+    yield measure("llama-train", make_llama_training(settings), plans, 2)
+    yield measure("smol-train", make_smol_training(settings), [""], 1)
+
+
+def compare(
+    settings: Settings,
+    precision: str,
+    workload: str,
+    case: LlamaCase,
+    plans: list[str],
+    max_rounds: int,
+) -> Comparison:
     expected = case.expected()
     exported = export(case.model, case.inputs, settings)
 
@@ -25,18 +45,23 @@ def compile_time(settings: Settings, machine: Machine) -> Iterator[Comparison]:
         check_agreement(name, side.outputs(), expected, TOLERANCE[DTYPES[precision]])
         return side.facts["first_result_s"] * 1e3
 
-    def ours(*flags: object) -> float:
+    def ours(*flags: str) -> float:
+        if case.is_training:
+            return first_result_ms(
+                "hpc", Trained(exported, *flags, "--precision", precision)
+            )
         return first_result_ms("hpc", Compiled(exported, *flags))
 
     def theirs() -> float:
-        with Worker(Peer(inductor=True), case.model, case.inputs, settings) as worker:
+        autocast = case.is_training and precision == "bf16"
+        peer = Peer(inductor=True, training=case.is_training, autocast=autocast)
+        with Worker(peer, case.model, case.inputs, settings) as worker:
             return first_result_ms("torch.compile", worker)
 
     timers: dict[str, Callable[[], float]] = {
-        "hpc": ours,
-        "hpc --tp 2 --sp": partial(ours, "--tp", 2, "--sp"),
-        "torch.compile": theirs,
+        f"hpc {plan}".strip(): partial(ours, *plan.split()) for plan in plans
     }
-    samples = alternate(timers, min(settings.rounds, MAX_ROUNDS))
+    timers["torch.compile"] = theirs
+    samples = alternate(timers, min(settings.rounds, max_rounds))
     rows = [Row(name, name != "torch.compile", ms) for name, ms in samples.items()]
-    yield Comparison(f"compile, {precision}: {case}", rows)
+    return Comparison(f"compile {workload}, {precision}: {case}", rows)
