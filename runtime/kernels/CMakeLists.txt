@@ -11,12 +11,17 @@ add_library(
   cpu/AttentionBackwardBlock.cpp
   cpu/AttentionBlock.cpp
   cpu/AttentionProblem.cpp
+  cpu/BlockedMatmul.cpp
   cpu/Collect.cpp
   cpu/Copy.cpp
   cpu/CpuDevice.cpp
+  cpu/DnnlMatmul.cpp
   cpu/Gemm.cpp
   cpu/Generated.cpp
   cpu/Matmul.cpp
+  cpu/MatmulBlocking.cpp
+  cpu/MatmulOperands.cpp
+  cpu/MatmulStrip.cpp
   cpu/MatmulTiling.cpp
   cpu/OpenMp.cpp
   cpu/PackedMatrix.cpp

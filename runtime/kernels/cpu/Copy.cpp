@@ -1,5 +1,8 @@
 #include "runtime/kernels/cpu/Copy.h"
 
+#include <algorithm>
+#include <cstring>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/kernels/cpu/Copy.cpp"
 #include <hwy/foreach_target.h>
@@ -30,20 +33,71 @@ void copyAs(Matrix from, Matrix to) {
   }
 }
 
-void copyMatrix(const Matrix &from, const Matrix &to) {
+template <typename From, typename To>
+void copyToPanelsAs(Matrix from, Matrix first) {
+  int64_t width = first.columns, panelSize = first.rows * width;
+  auto *panels = reinterpret_cast<To *>(first.data);
+  int64_t done = 0;
+  if (from.columnStride == 1) {
+    // A few rows at a time, so that both sides move in long runs.
+    constexpr int64_t band = 8;
+    constexpr hn::Rebind<From, Floats> source;
+    done = from.columns / width;
+    for (int64_t top = 0; top < from.rows; top += band) {
+      int64_t rows = std::min(band, from.rows - top);
+      for (int64_t panel = 0; panel < done; ++panel) {
+        const From *in = reinterpret_cast<const From *>(from.data) +
+                         top * from.rowStride + panel * width;
+        To *out = panels + panel * panelSize + top * width;
+        for (int64_t i = 0; i < rows; ++i, in += from.rowStride, out += width)
+          for (int64_t j = 0; j < width; j += 16)
+            for (int64_t lane = 0; lane < 16; lane += lanes)
+              storeAs(hn::LoadU(source, in + j + lane), out + j + lane);
+      }
+    }
+  }
+  for (int64_t panel = done; panel * width < from.columns; ++panel) {
+    int64_t columns = std::min(width, from.columns - panel * width);
+    Matrix to = first.block(panel * first.rows, from.rows, 0, columns);
+    if (columns < width)
+      std::memset(to.data, 0, from.rows * width * sizeof(To));
+    copyAs<From, To>(from.block(0, from.rows, panel * width, columns), to);
+  }
+}
+
+/// Calls `body` with a value of each matrix's element type.
+template <typename Body>
+void withElementTypes(const Matrix &from, const Matrix &to, const Body &body) {
   bool toF32 = to.dtype == fb::DType::F32;
   if (from.dtype == fb::DType::F32)
-    (toF32 ? copyAs<float, float> : copyAs<float, Bf16>)(from, to);
+    toF32 ? body(float{}, float{}) : body(float{}, Bf16{});
   else
-    (toF32 ? copyAs<Bf16, float> : copyAs<Bf16, Bf16>)(from, to);
+    toF32 ? body(Bf16{}, float{}) : body(Bf16{}, Bf16{});
+}
+
+void copyMatrix(const Matrix &from, const Matrix &to) {
+  withElementTypes(from, to, [&]<typename From, typename To>(From, To) {
+    copyAs<From, To>(from, to);
+  });
+}
+
+void copyToPanels(const Matrix &from, const Matrix &first) {
+  withElementTypes(from, first, [&]<typename From, typename To>(From, To) {
+    copyToPanelsAs<From, To>(from, first);
+  });
 }
 
 void roundToBf16(float *values, int64_t count) {
-  constexpr hn::Rebind<Bf16, Floats> narrow;
+  constexpr hn::RebindToUnsigned<Floats> words;
   for (int64_t i = 0; i < count; i += lanes) {
-    FloatVec exact = hn::LoadN(floats, values + i, count - i);
-    hn::StoreN(hn::PromoteTo(floats, hn::DemoteTo(narrow, exact)), floats,
-               values + i, count - i);
+    FloatVec exact = hn::LoadU(floats, values + i);
+    auto bits = hn::BitCast(words, exact);
+    auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+    bits = hn::Add(bits, hn::Add(odd, hn::Set(words, 0x7FFF)));
+    bits = hn::And(bits, hn::Set(words, 0xFFFF0000));
+    hn::StoreU(
+        hn::IfThenElse(hn::IsNaN(exact), exact, hn::BitCast(floats, bits)),
+        floats, values + i);
   }
 }
 
@@ -72,6 +126,11 @@ namespace hpc::cpu {
 void copyMatrix(const Matrix &from, const Matrix &to) {
   static const auto instance = HPC_SIMD_SELECT(copyMatrix);
   instance(from, to);
+}
+
+void copyToPanels(const Matrix &from, const Matrix &first) {
+  static const auto instance = HPC_SIMD_SELECT(copyToPanels);
+  instance(from, first);
 }
 
 void roundToBf16(float *values, int64_t count) {

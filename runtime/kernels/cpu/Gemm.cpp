@@ -2,6 +2,7 @@
 
 #include "runtime/kernels/cpu/AllocationCache.h"
 #include "runtime/kernels/cpu/Copy.h"
+#include "runtime/kernels/cpu/MatmulStrip.h"
 #include "runtime/kernels/cpu/OpenMp.h"
 #include "runtime/kernels/cpu/Pages.h"
 #include "runtime/support/Error.h"
@@ -125,9 +126,7 @@ struct GemmLibrary::State {
   dnnl::engine engine = createEngine();
   std::deque<ThreadState> threads;
   std::map<GemmShape, DnnlGemm> gemms;
-  /// As wide as oneDNN's block of registers: two vectors of AVX2's sixteen, or
-  /// four of AVX-512's thirty-two.
-  PanelFormat f32{fb::DType::F32, hostIsa() == Isa::Avx512 ? 64 : 16};
+  PanelFormat f32{fb::DType::F32, StripKernel::select().width};
   bool hasBf16 = isBrgemm(
       describe(engine, {64, 64, 64, 64, 64, pairedBf16, fb::DType::BF16}));
 };

@@ -54,7 +54,7 @@ MatmulTiling chooseTiling(const MatmulProblem &problem, int threads) {
           : std::max(std::sqrt(2 * tileCost * total / threads), 2 * tileCost);
   auto area = static_cast<int64_t>(std::ceil(work / k));
 
-  int64_t depth = sliceDepth(k);
+  int64_t depth = format.sliceDepth(k);
   auto sliceBytes = static_cast<int64_t>(depth * sizeOf(format.dtype));
   int64_t minColumns =
       std::min(n, stagesLhs && k > depth ? restagingColumns : format.width);

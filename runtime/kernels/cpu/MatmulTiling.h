@@ -11,8 +11,8 @@ struct MatmulProblem {
   bool stagesLhs, stagesRhs, stagesOut;
 };
 
-/// The size of an output tile. Only the last in each direction is smaller, and
-/// each starts at a panel.
+/// The size of an output tile for oneDNN. Only the last in each direction is
+/// smaller, and each starts at a panel.
 struct MatmulTiling {
   int64_t rows = 0;
   int64_t columns = 0;

@@ -7,11 +7,14 @@ namespace hpc::cpu {
 /// How much is read at once: long runs for the reader, yet still in cache when
 /// it is packed.
 constexpr size_t blockBytes = size_t{2} << 20;
+/// The most rows of that, which no slice exceeds.
+constexpr int64_t readDepth = 2048;
 
 PackedMatrix::PackedMatrix(const MatrixSource &source,
                            const PanelFormat &format, ThreadTeam &team)
     : format(format), k(source.k), n(source.n), pages(format.bytes(k, n)) {
-  int64_t depth = sliceDepth(k);
+  int64_t slice = format.sliceDepth(k);
+  int64_t depth = std::min(readDepth / slice * slice, std::max<int64_t>(k, 1));
   int64_t blockWidth = blockBytes / format.bytes(depth, 1) * format.width;
   auto buffer = std::make_unique_for_overwrite<std::byte[]>(
       format.bytes(depth, std::min(blockWidth, n)));
@@ -31,8 +34,10 @@ PackedMatrix::PackedMatrix(const MatrixSource &source,
       team.forEach(ceilDiv(columns, format.width), [&](int64_t panel, int) {
         int64_t first = panel * format.width;
         int64_t width = std::min(format.width, columns - first);
-        packPanels(block.block(0, rows, first, width), format,
-                   panelsAt(row, column + first));
+        for (int64_t top = 0; top < rows; top += slice)
+          packPanels(
+              block.block(top, std::min(slice, rows - top), first, width),
+              format, panelsAt(row + top, column + first));
       });
     }
   }
@@ -40,7 +45,7 @@ PackedMatrix::PackedMatrix(const MatrixSource &source,
 
 std::byte *PackedMatrix::panelsAt(int64_t row, int64_t column) const {
   return pages.data() + format.bytes(row, n) +
-         format.bytes(std::min(sliceDepth(k), k - row), column);
+         format.bytes(std::min(format.sliceDepth(k), k - row), column);
 }
 
 } // namespace hpc::cpu

@@ -7,7 +7,7 @@
 
 namespace hpc::cpu {
 
-/// A [K, N] weight as slices of `sliceDepth(K)` rows, each in panels.
+/// A [K, N] weight as slices of `format.sliceDepth(K)` rows, each in panels.
 class PackedMatrix final : public PackedWeight {
 public:
   PackedMatrix(const MatrixSource &source, const PanelFormat &format,

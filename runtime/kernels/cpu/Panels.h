@@ -1,5 +1,5 @@
-// The layout in which oneDNN reads the right side of a matmul without copying
-// it: panels of a few columns, each contiguous from its first row to its last.
+// The layout in which a matmul reads its right side:
+// panels of a few columns, each contiguous from its first row to its last.
 #pragma once
 
 #include "runtime/kernels/cpu/Matrix.h"
@@ -22,6 +22,8 @@ struct PanelFormat {
   [[nodiscard]] size_t bytes(int64_t rows, int64_t columns) const {
     return paddedRows(rows) * roundUp(columns, width) * sizeOf(dtype);
   }
+  /// K is cut into slices of this many rows, and a shorter last one.
+  [[nodiscard]] int64_t sliceDepth(int64_t k) const;
   /// The same order of elements, in another type.
   [[nodiscard]] PanelFormat holding(fb::DType other) const {
     return {other, width, paired};
@@ -30,9 +32,5 @@ struct PanelFormat {
 
 /// Writes `format.bytes(from.rows, from.columns)` bytes; the padding is zero.
 void packPanels(const Matrix &from, const PanelFormat &format, std::byte *to);
-
-/// K is cut into slices of this many rows, and a shorter last one, so that the
-/// scratch memory of a matmul does not grow with K.
-int64_t sliceDepth(int64_t k);
 
 } // namespace hpc::cpu

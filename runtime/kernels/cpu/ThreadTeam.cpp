@@ -69,9 +69,9 @@ void ThreadTeam::run(int64_t count, Job next) {
   }
   job = next;
   for (int thread = 0; thread < size(); ++thread) {
-    shares[thread].next.store(count * thread / size(),
+    shares[thread].next.store(shareStart(count, thread, size()),
                               std::memory_order_relaxed);
-    shares[thread].end = count * (thread + 1) / size();
+    shares[thread].end = shareStart(count, thread + 1, size());
   }
   open = true;
   ++epoch;

@@ -26,6 +26,11 @@ public:
 
   [[nodiscard]] int size() const { return static_cast<int>(shares.size()); }
 
+  /// The first of `count` tasks in the share of `thread`.
+  static int64_t shareStart(int64_t count, int thread, int threads) {
+    return count * thread / threads;
+  }
+
   /// Calls `body(task, thread)` once for each task in [0, count). Any thread
   /// may get any task. `body` must not throw.
   template <typename Body>

@@ -16,9 +16,10 @@ add_executable(
   PanelsTest.cpp
   ScatterAddTest.cpp
   ThreadTeamTest.cpp
-  UpdateTest.cpp)
+  UpdateTest.cpp
+  WideStrips.cpp)
 target_link_libraries(kernels-test PRIVATE hpc_malloc_hooks hpc_operator_new
-                                           DNNL::dnnl GTest::gtest_main)
+                                           DNNL::dnnl hwy::hwy GTest::gtest_main)
 target_compile_definitions(
   kernels-test PRIVATE SAMPLE_KERNELS="$<TARGET_FILE:sample-kernels>")
 add_dependencies(kernels-test sample-kernels)

@@ -6,6 +6,8 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 namespace hpc::test {
 namespace {
@@ -59,6 +61,19 @@ TEST(Copy, RoundsToNearestEven) {
   from.forEachOffset([&](int64_t i) { from.set(i, exact[i / 19]); });
   cpu::copyMatrix(asMatrix(from), asMatrix(to));
   to.forEachOffset([&](int64_t i) { EXPECT_EQ(to.get(i), rounded[i / 19]); });
+}
+
+TEST(Copy, RoundsInPlace) {
+  using Limits = std::numeric_limits<float>;
+  constexpr float infinity = Limits::infinity();
+  std::array<float, 16> values{
+      std::bit_cast<float>(0xFFFFFFFF), 1 + 0x1p-8F,   -1 - 0x3p-8F,
+      1 + 0x1p-8F + 0x1p-20F,           Limits::max(), -infinity};
+  const std::array<float, 16> rounded{0,           1,        -1 - 0x1p-6F,
+                                      1 + 0x1p-7F, infinity, -infinity};
+  cpu::roundToBf16(values.data(), values.size());
+  EXPECT_TRUE(std::isnan(std::exchange(values[0], 0)));
+  EXPECT_EQ(values, rounded);
 }
 
 } // namespace

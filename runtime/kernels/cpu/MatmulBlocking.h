@@ -1,0 +1,21 @@
+#pragma once
+
+#include "runtime/kernels/cpu/MatmulOperands.h"
+
+namespace hpc::cpu {
+
+/// How BlockedMatmul.cpp cuts up the output. Only the last part of each kind is
+/// smaller.
+struct MatmulBlocking {
+  /// The size of a block, which starts at a panel.
+  int64_t rows, columns;
+  int64_t stripRows;
+  int64_t blocksPerRound;
+  /// Either one or all.
+  int threads;
+};
+
+MatmulBlocking chooseBlocking(const MatmulOperands &operands,
+                              const PanelFormat &format, int threads);
+
+} // namespace hpc::cpu
