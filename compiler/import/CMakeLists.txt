@@ -16,6 +16,7 @@ add_library(
   Guards.cpp
   Import.cpp
   LostGradients.cpp
+  ModuleCalls.cpp
   ScriptInterpreter.cpp
   ScriptProgram.cpp
   Tracer.cpp
@@ -38,5 +39,5 @@ target_link_libraries(
 # Parsing the headers of LibTorch and MLIR is most of the time that a file
 # takes to compile, so files share that work.
 set_target_properties(hpc_import PROPERTIES UNITY_BUILD ON
-                                            UNITY_BUILD_BATCH_SIZE 9)
+                                            UNITY_BUILD_BATCH_SIZE 10)
 target_compile_options(hpc_import PRIVATE -O1)

@@ -6,6 +6,8 @@
 
 #include <ATen/core/jit_type.h>
 
+#include "llvm/ADT/StringExtras.h"
+
 #include <charconv>
 
 namespace hpc::importer {
@@ -27,8 +29,32 @@ std::optional<std::string_view> takeBetween(std::string_view &text,
   return found;
 }
 
-Site siteOfNode(const Json &node) {
-  Site site{modulePathOfNode(node)};
+struct StackEntry {
+  /// Differs between the calls of one module.
+  std::string key;
+  std::string path;
+  std::string className;
+};
+
+/// The modules that a node was made in, outermost first.
+std::vector<StackEntry> moduleStackOf(const Json &node) {
+  std::vector<StackEntry> stack;
+  // The text is "key,path,class;key,path,class".
+  for (const llvm::StringRef entry :
+       llvm::split(metadataOf(node, "nn_module_stack"), ';')) {
+    const auto [key, rest] = entry.split(',');
+    const auto [path, className] = rest.split(',');
+    stack.push_back({key.str(), path.str(), className.str()});
+  }
+  return stack;
+}
+
+Site siteOfNode(const Json &node, ModuleCalls &calls) {
+  Site site;
+  for (const auto &[key, path, className] : moduleStackOf(node)) {
+    site.module = path;
+    site.call = calls.enter(site.call, path, className, key);
+  }
   std::string_view trace = metadataOf(node, "stack_trace");
   while (const auto file = takeBetween(trace, "File \"", "\", line ")) {
     unsigned line = 0;
@@ -78,10 +104,8 @@ const std::string *nameIn(const Tagged &argument) {
 } // namespace
 
 std::string modulePathOfNode(const Json &node) {
-  // The stack is "key,path,class;key,path,class", outermost module first.
-  std::string_view stack = metadataOf(node, "nn_module_stack");
-  stack.remove_prefix(stack.rfind(';') + 1);
-  return std::string(takeBetween(stack, ",", ",").value_or(""));
+  const std::vector<StackEntry> stack = moduleStackOf(node);
+  return stack.empty() ? "" : stack.back().path;
 }
 
 IValue ExportGraph::evaluate(const Json &json) const {
@@ -154,7 +178,7 @@ void ExportGraph::runNode(const Json &node) {
   const std::string_view target =
       node.at("target").get_ref<const std::string &>();
   const Json &outputs = node.at("outputs");
-  tracer.setSite(siteOfNode(node));
+  tracer.setSite(siteOfNode(node, tracer.calls()));
   try {
     std::vector<IValue> results;
     if (target.starts_with(higherOrder)) {

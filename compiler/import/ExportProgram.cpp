@@ -76,6 +76,7 @@ private:
 
   void readTensors(const std::string &folder, const std::string &configName);
   void tieMetaParameters();
+  void addTracelessModules(ModuleCalls &calls) const;
   void findLostGradients(const Weights &weights);
   [[nodiscard]] std::vector<std::string> inputNames() const;
   Tensor bindInput(const std::string &name, const Json &meta, Tracer &tracer,
@@ -153,6 +154,21 @@ void ExportProgram::findLostGradients(const Weights &weights) {
             "of its module, or through an nn.ParameterList",
             original->describe()));
   archive.releasePages();
+}
+
+/// A module with no tensors or submodules may be called and make no node.
+void ExportProgram::addTracelessModules(ModuleCalls &calls) const {
+  const Json &modules = model.at("graph_module").at("module_call_graph");
+  for (size_t i = 1; i < modules.size(); ++i) {
+    const std::string path = modules.at(i).at("fqn");
+    const auto isWithin = [&](const std::string &name) {
+      return name.starts_with(path + '.');
+    };
+    const auto tensor = state.lower_bound(path + '.');
+    if ((tensor == state.end() || !isWithin(tensor->first)) &&
+        (i + 1 == modules.size() || !isWithin(modules.at(i + 1).at("fqn"))))
+      calls.addTraceless(path);
+  }
 }
 
 std::string ExportProgram::gradientCaveat() const {
@@ -280,6 +296,7 @@ void ExportProgram::checkGuards(const NamedInputs &inputs,
 void ExportProgram::run(Tracer &tracer, Example *example) {
   for (const std::string &reason : lostGradients)
     tracer.refuseTraining(reason);
+  addTracelessModules(tracer.calls());
   ShapeConstraints constraints(model.at("range_constraints"));
   NamedInputs named;
   for (const std::string &name : inputNames())

@@ -7,7 +7,7 @@ namespace hpc::importer {
 bool Gradients::passThrough(Value value) {
   const auto isActive = [&](mlir::Operation &op) {
     if (auto weight = dyn_cast<WeightOp>(op))
-      return weight.getRole() == Role::Parameter && !weight.getFrozen();
+      return weight.isTrainable();
     if (auto detach = dyn_cast<DetachOp>(op); detach && !detach.getRefusal())
       return false;
     return llvm::any_of(op.getOperands(), [&](Value operand) {

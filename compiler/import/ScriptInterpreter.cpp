@@ -154,8 +154,11 @@ IValue ScriptInterpreter::call(jit::Function &function,
   Frame frame{tracer.site()};
   if (!arguments.empty() && arguments.front().isObject())
     if (const auto path = paths.find(&arguments.front().toObjectRef());
-        path != paths.end())
+        path != paths.end()) {
       frame.site.module = path->second;
+      frame.site.call = tracer.calls().enter(frame.site.call, path->second,
+                                             path->first->name());
+    }
   return runBlock(jit::toGraphFunction(function).graph()->block(), arguments,
                   frame)
       .at(0);

@@ -116,7 +116,8 @@ Tracer::Tracer(Graph &graph)
     : graph(graph),
       registration(c10::Dispatcher::singleton().registerFallback(
           tracingKey, c10::KernelFunction::makeFromBoxedFunction<&intercept>(),
-          "hpc")) {
+          "hpc")),
+      moduleCalls(graph.function) {
   activeTracer = this;
   setSite({});
 }
@@ -193,6 +194,7 @@ void Tracer::output(std::string name, const IValue &value) {
 
 void Tracer::setSite(Site site) {
   currentSite = std::move(site);
+  moduleCalls.resume(currentSite.call);
   graph.b.setLoc(moduleLoc(graph.b.getContext(), currentSite.module,
                            currentSite.file, currentSite.line));
 }
@@ -257,6 +259,7 @@ void Tracer::finish() {
 
   if (trainingRefusal) {
     setSite(trainingRefusal->second);
+    moduleCalls.resume({});
     for (Value &result : results)
       result = graph.gradients.refuse(result, trainingRefusal->first);
   }
@@ -268,6 +271,7 @@ void Tracer::finish() {
   for (const auto [position, output] : llvm::enumerate(outputs))
     function.setResultAttr(position, portNameAttrName,
                            graph.b.getStringAttr(output.first));
+  moduleCalls.markLayers();
   for (mlir::Operation &op :
        llvm::make_early_inc_range(llvm::reverse(function.front())))
     if (op.use_empty() && !isa<mlir::func::ReturnOp>(op))

@@ -14,6 +14,7 @@
 
 #include "compiler/import/Call.h"
 #include "compiler/import/Complex.h"
+#include "compiler/import/ModuleCalls.h"
 #include "compiler/import/Weights.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -31,6 +32,7 @@ struct Site {
   std::string module;
   std::string file;
   unsigned line = 0;
+  CallId call;
 
   /// Keeps a line of the model in preference to one of PyTorch itself.
   void moveTo(std::string_view newFile, unsigned newLine);
@@ -58,6 +60,7 @@ public:
 
   void setSite(Site site);
   [[nodiscard]] const Site &site() const { return currentSite; }
+  ModuleCalls &calls() { return moduleCalls; }
 
   /// Warns about the model as a whole.
   void warn(const std::string &message);
@@ -96,6 +99,7 @@ private:
   ComplexPairs complexPairs;
 
   Site currentSite;
+  ModuleCalls moduleCalls;
   std::map<const Weight *, Tensor> weights;
   std::vector<std::pair<std::string, Tensor>> outputs;
   size_t outputPosition = 0;
