@@ -7,7 +7,8 @@ hpc_mlir_library(hpc_compiler
   MachineCode.cpp
   Pipeline.cpp
   Plan.cpp
-  Serialize.cpp)
+  Serialize.cpp
+  SerializeOrder.cpp)
 target_link_libraries(hpc_compiler
   PUBLIC hpc_artifact
   PRIVATE hpc_import hpc_passes lldELF lldCommon nlohmann_json::nlohmann_json)

@@ -102,7 +102,7 @@ void compile(const CompileOptions &options) {
 
   Stage last = planFile ? Stage::Exec : options.emit.value_or(Stage::Exec);
   // Flags that cannot hold are an error at any stage.
-  if (options.train || !options.shard.empty() ||
+  if (options.train || !options.shard.empty() || options.pp > 1 ||
       options.tp * options.dp * options.dpShard * options.microbatches > 1)
     last = std::max(last, Stage::Sharded);
   for (const Stage stage :

@@ -3,6 +3,7 @@
 #include "passes/Options.h"
 #include "runtime/support/Isa.h"
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +13,10 @@ namespace hpc {
 
 /// The points of the pipeline at which the IR can be written, in order.
 enum class Stage : uint8_t { Imported, Sharded, Ranks, Exec };
+
+/// In the order of ScheduleKind.
+inline constexpr std::array scheduleNames{"gpipe", "1f1b", "interleaved",
+                                          "zero-bubble"};
 
 inline constexpr const char *standardOutput = "/dev/stdout";
 
@@ -35,6 +40,11 @@ struct CompileOptions {
   int64_t microbatches = 1;
   /// By default, the model's own types.
   std::optional<Precision> precision;
+
+  int64_t pp = 1;
+  int64_t virtualStages = 1;
+  std::string split = "auto";
+  ScheduleKind schedule = ScheduleKind::OneFOneB;
 
   bool train = false;
   /// "adamw" or "sgd".

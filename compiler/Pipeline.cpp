@@ -51,6 +51,7 @@ static void cleanUp(mlir::OpPassManager &manager) {
 
 static void addSimplification(mlir::OpPassManager &manager,
                               const CompileOptions &options) {
+  manager.addPass(createAliasWeights());
   if (options.train)
     manager.addPass(createPrepareTraining(
         {llvm::to_vector_of<std::string>(options.freeze)}));
@@ -69,6 +70,8 @@ static void addSimplification(mlir::OpPassManager &manager,
 
 static void addSharding(mlir::OpPassManager &manager,
                         const CompileOptions &options) {
+  onFunctions(manager, createAssignStages(
+                           {options.pp, options.virtualStages, options.split}));
   if (options.tp > 1) {
     onFunctions(manager, createSplitProjections());
     cleanUp(manager);
@@ -112,6 +115,8 @@ void addStage(mlir::OpPassManager &manager, Stage stage,
                   createRecompute({options.recompute}));
     }
     onFunctions(manager, createRegatherWeights(), createFormLoops());
+    manager.addPass(createSplitStages({options.pp, options.schedule}));
+    manager.addPass(createSimulateStages());
     return;
   case Stage::Exec:
     // A forward program does better: its weights are converted and packed once.

@@ -1,11 +1,12 @@
 #include "compiler/Plan.h"
 
 #include "dialects/exec/Ops.h"
+#include "dialects/hpc/Marks.h"
 #include "dialects/hpc/Ops.h"
 
 #include "llvm/ADT/MapVector.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 namespace hpc {
@@ -43,7 +44,9 @@ Plan::Plan(mlir::ModuleOp module, const CompileOptions &options)
     : dp(axisSizeOf(module, dpAxisName)),
       dpShard(axisSizeOf(module, dpShardAxisName)),
       microbatches(axisSizeOf(module, microbatchAxisName)), sp(options.sp),
-      optimizer(options.train ? options.optimizer : ""),
+      optimizer(options.train ? options.optimizer : ""), stages(options.pp),
+      virtualStages(options.virtualStages),
+      schedule(scheduleNames.at(static_cast<size_t>(options.schedule))),
       collectives{{"all_gather", 0},
                   {"all_reduce", 0},
                   {"all_to_all", 0},
@@ -52,6 +55,23 @@ Plan::Plan(mlir::ModuleOp module, const CompileOptions &options)
     tp = productOf(mesh.getSizes()) / (dp * dpShard * microbatches);
   for (auto function : module.getOps<mlir::func::FuncOp>())
     addEntry(function);
+  assignLayers(&module.getBody()->front());
+}
+
+void Plan::assignLayers(Operation *function) {
+  const ArrayRef<int64_t> cuts = cutsOf(function);
+  auto layers = function->getAttrOfType<mlir::ArrayAttr>(layersAttrName);
+  auto idle = function->getAttrOfType<mlir::FloatAttr>(idleShareAttrName);
+  if (cuts.empty() || !layers || !idle)
+    return;
+  idleShare = idle.getValueAsDouble();
+  for (auto [index, layer] :
+       llvm::enumerate(layers.getAsRange<mlir::ArrayAttr>())) {
+    const size_t part =
+        llvm::upper_bound(cuts, static_cast<int64_t>(index)) - cuts.begin() - 1;
+    stages[part % stages.size()].layers.push_back(
+        cast<mlir::StringAttr>(layer[0]).str());
+  }
 }
 
 void Plan::addEntry(Operation *function) {
@@ -61,12 +81,14 @@ void Plan::addEntry(Operation *function) {
   llvm::MapVector<StringRef, SmallVector<WeightOp>> windows;
   int64_t weights = 0;
   int64_t state = 0;
+  int64_t values = 0;
   function->walk([&](Operation *op) {
     if (isa<WeightOp, ConstantOp>(op))
       weights += bytesOf(op->getResult(0));
     if (auto weight = dyn_cast<WeightOp>(op);
         weight && weight.getRole() == Role::Parameter) {
       windows[weight.getFirstName()].push_back(weight);
+      values += numElementsOf(weight);
       state += isUpdated(weight) ? moments * bytesOf(weight) : 0;
     }
     if (auto collective = dyn_cast<exec::CollectiveOp>(op);
@@ -76,14 +98,23 @@ void Plan::addEntry(Operation *function) {
         aten && !llvm::is_contained(fallbackOps, aten.getOpName()))
       fallbackOps.push_back(aten.getOpName().str());
   });
-  for (const Parameter &known : parameters)
-    if (auto *same = windows.find(known.names.front()); same != windows.end())
-      same->second.clear();
-  for (const auto &[name, ops] : windows)
-    if (!ops.empty())
-      parameters.push_back(describeParameter(ops));
+  const int64_t stage = stageOf(function);
+  for (const auto &[name, ops] : windows) {
+    auto known = llvm::find_if(parameters, [&](const Parameter &parameter) {
+      return parameter.names.front() == name;
+    });
+    if (known == parameters.end())
+      known = parameters.insert(known, describeParameter(ops));
+    if (!llvm::is_contained(known->stages, stage))
+      known->stages.insert(llvm::upper_bound(known->stages, stage), stage);
+  }
+  if (isEvaluation)
+    return;
   const int64_t arena = exec::arenaBytesOf(function);
-  if (!isEvaluation && weights + state + arena > peakBytes()) {
+  PipelineStage &own = stages.at(stage);
+  own.parameterValues = std::max(own.parameterValues, values);
+  own.peakBytes = std::max(own.peakBytes, weights + state + arena);
+  if (weights + state + arena > peakBytes()) {
     weightBytes = weights;
     optimizerBytes = state;
     arenaBytes = arena;
@@ -97,21 +128,32 @@ std::string Plan::toJson() const {
     byName[parameter.names.front()] = {
         {"aliases",
          std::vector(parameter.names.begin() + 1, parameter.names.end())},
-        {"stages", {0}},
+        {"stages", parameter.stages},
         {"shape", parameter.shape},
         {"local_shape", parameter.localShape},
         {"trained", parameter.isTrained}};
+  Json pipeline;
+  if (stages.size() > 1) {
+    pipeline = {{"schedule", schedule},
+                {"virtual_stages", virtualStages},
+                {"idle_share", idleShare}};
+    for (const PipelineStage &stage : stages)
+      pipeline["stages"].push_back({{"layers", stage.layers},
+                                    {"parameter_values", stage.parameterValues},
+                                    {"peak_bytes", stage.peakBytes}});
+  }
   const Json plan{{"mesh",
                    {{"dp", dp},
                     {"dp_shard", dpShard},
                     {"cp", 1},
                     {"tp", tp},
-                    {"pp", 1},
+                    {"pp", stages.size()},
                     {"ep", 1},
                     {"etp", 1}}},
                   {"sequence_parallel", sp},
                   {"microbatches", microbatches},
                   {"optimizer", optimizer.empty() ? Json() : Json(optimizer)},
+                  {"pipeline", pipeline},
                   {"parameters", byName},
                   {"collectives", collectives},
                   {"fallback_ops", fallbackOps},
@@ -138,7 +180,20 @@ std::string Plan::summary() const {
                          "optimizer state, {:.1f} of activations and gradients",
                          megabytes(peakBytes()), megabytes(weightBytes),
                          megabytes(optimizerBytes), megabytes(arenaBytes));
-  const int64_t ranks = dp * dpShard * tp;
+  const int64_t ranks = dp * dpShard * tp * std::ssize(stages);
+  if (stages.size() > 1) {
+    std::vector<size_t> layers;
+    std::vector<double> peaks;
+    for (const PipelineStage &stage : stages) {
+      layers.push_back(stage.layers.size());
+      peaks.push_back(megabytes(stage.peakBytes));
+    }
+    return fmt::format("{} ranks, the fullest with {}; {} collectives\n"
+                       "stages of {} layers and {:.1f} MB, about {:.0f}% idle "
+                       "under {}",
+                       ranks, memory, count, fmt::join(layers, ", "),
+                       fmt::join(peaks, ", "), 100 * idleShare, schedule);
+  }
   if (ranks == 1)
     return fmt::format("1 rank with {}", memory);
   return fmt::format("{} ranks, each with {}; {} collectives", ranks, memory,

@@ -14,7 +14,7 @@ struct Plan {
   Plan(mlir::ModuleOp module, const CompileOptions &options);
 
   [[nodiscard]] std::string toJson() const;
-  /// One line.
+  /// One line, and one more for a pipeline.
   [[nodiscard]] std::string summary() const;
 
   struct Parameter {
@@ -22,6 +22,13 @@ struct Plan {
     std::vector<int64_t> shape;
     std::vector<int64_t> localShape;
     bool isTrained = false;
+    std::vector<int64_t> stages;
+  };
+  /// What one of its ranks holds, in the entry point that needs most.
+  struct PipelineStage {
+    std::vector<std::string> layers;
+    int64_t parameterValues = 0;
+    int64_t peakBytes = 0;
   };
   int64_t tp = 1;
   int64_t dp = 1;
@@ -30,10 +37,14 @@ struct Plan {
   bool sp;
   /// Empty for a forward program.
   std::string optimizer;
+  std::vector<PipelineStage> stages;
+  int64_t virtualStages;
+  std::string schedule;
+  double idleShare = 0;
   std::vector<Parameter> parameters;
   std::map<std::string, int64_t> collectives;
   std::vector<std::string> fallbackOps;
-  /// Of one rank, in the entry point that needs most.
+  /// Of the fullest rank, in the entry point that needs most.
   int64_t weightBytes = 0;
   int64_t optimizerBytes = 0;
   int64_t arenaBytes = 0;
@@ -43,6 +54,7 @@ struct Plan {
 
 private:
   void addEntry(mlir::Operation *function);
+  void assignLayers(mlir::Operation *function);
 };
 
 } // namespace hpc

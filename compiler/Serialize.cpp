@@ -1,5 +1,6 @@
 #include "compiler/Serialize.h"
 
+#include "compiler/SerializeOrder.h"
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Ops.h"
 #include "runtime/support/DType.h"
@@ -85,6 +86,13 @@ fb::OpUnion serializeOp(Operation *op) {
       .Case([&](exec::CollectOp collect) {
         result.Set(fb::CollectT{.dim = static_cast<int32_t>(collect.getDim())});
       })
+      .Case([&](exec::SendOp send) {
+        result.Set(fb::SendT{.stage = static_cast<int32_t>(send.getStage())});
+      })
+      .Case([&](exec::ReceiveOp receive) {
+        result.Set(
+            fb::ReceiveT{.stage = static_cast<int32_t>(receive.getStage())});
+      })
       .Case([&](exec::UpdateOp) { result.Set(fb::UpdateT{}); })
       .Case([&](exec::AttentionOp attention) {
         result.Set(
@@ -112,6 +120,18 @@ fb::OpUnion serializeOp(Operation *op) {
   return result;
 }
 
+/// Gives the inputs of all stages the bounds that any of them checks.
+void shareVocabularies(fb::EntryT &first) {
+  for (const auto &stage : first.later_stages)
+    for (auto [port, other] : llvm::zip_equal(first.inputs, stage->inputs))
+      if (other->vocabulary > 0 &&
+          (port->vocabulary == 0 || other->vocabulary < port->vocabulary))
+        port->vocabulary = other->vocabulary;
+  for (const auto &stage : first.later_stages)
+    for (auto [port, other] : llvm::zip_equal(first.inputs, stage->inputs))
+      other->vocabulary = port->vocabulary;
+}
+
 class Serializer {
 public:
   Serializer(const WeightStore *values, bool embed, ArtifactWriter &writer,
@@ -125,16 +145,10 @@ public:
     if (training)
       addState(mlir::Builder(module), training->state);
     const size_t stateCount = artifact.tensors.size();
-    for (auto function : module.getOps<mlir::func::FuncOp>()) {
-      // It follows its step, and shares that one's weights.
-      if (function->hasAttr(evaluatesAttrName)) {
-        artifact.entries.back()->training->evaluation =
-            serializeEntry(function);
-        continue;
-      }
-      weightsOfEntry.clear();
-      artifact.entries.push_back(serializeEntry(function));
-    }
+    for (auto function : module.getOps<mlir::func::FuncOp>())
+      addFunction(function);
+    for (const auto &entry : artifact.entries)
+      shareVocabularies(*entry);
     for (const auto &tensor : llvm::drop_begin(artifact.tensors, stateCount))
       tensor->transient = training && tensor->role == fb::Role::Buffer;
     return std::move(artifact);
@@ -149,19 +163,25 @@ private:
           fb::MeshAxisT{.name = name.str(), .size = size}));
   }
 
+  void addFunction(mlir::func::FuncOp function) {
+    // It follows its step, and shares that one's weights.
+    if (function->hasAttr(evaluatesAttrName)) {
+      latest->training->evaluation = serializeEntry(function);
+      return;
+    }
+    weightsOfEntry.clear();
+    const auto stage = static_cast<int32_t>(stageOf(function));
+    artifact.stages = std::max(artifact.stages, stage + 1);
+    auto &entries =
+        stage == 0 ? artifact.entries : artifact.entries.back()->later_stages;
+    latest = entries.emplace_back(serializeEntry(function)).get();
+  }
+
   std::unique_ptr<fb::EntryT> serializeEntry(mlir::func::FuncOp function) {
     auto entry = std::make_unique<fb::EntryT>();
     entry->arena_bytes = exec::arenaBytesOf(function);
     addOps(function.front(), *entry);
-    if (auto updates = function.getOps<exec::UpdateOp>();
-        training && !updates.empty()) {
-      const mlir::OperandRange inputs = (*updates.begin()).getInputs();
-      entry->training = std::make_unique<fb::TrainingT>();
-      entry->training->optimizer = training->optimizer;
-      entry->training->saves_f32 = training->savesF32;
-      entry->training->gradient_norm = serializeView(inputs[1]);
-      entry->training->loss = serializeView(inputs[2]);
-    }
+    serializeOrder(function, *entry);
     return entry;
   }
 
@@ -179,14 +199,23 @@ private:
           .Case([&](exec::SeedOp seed) {
             entry.seed = serializeView(seed.getView());
           })
-          .Case([&](exec::LoopOp loop) {
-            const size_t begin = entry.calls.size();
-            addOps(*loop.getBody(), entry);
-            entry.loops.emplace_back(begin, entry.calls.size());
+          .Case([&](exec::ReportOp report) {
+            entry.training = serializeTraining(report);
           })
+          .Case([&](exec::LoopOp loop) { addOps(*loop.getBody(), entry); })
           .Case([&](exec::Call call) {
             entry.calls.push_back(serializeCall(call));
           });
+  }
+
+  std::unique_ptr<fb::TrainingT> serializeTraining(exec::ReportOp report) {
+    const TrainingInfo info = training.value_or(TrainingInfo());
+    auto result = std::make_unique<fb::TrainingT>();
+    result->optimizer = info.optimizer;
+    result->saves_f32 = info.savesF32;
+    result->gradient_norm = serializeView(report.getNorm());
+    result->loss = serializeView(report.getLoss());
+    return result;
   }
 
   std::unique_ptr<fb::CallT> serializeCall(exec::Call op) {
@@ -221,6 +250,8 @@ private:
     view->offset = layout.offset * byteWidthOf(element);
     if (auto buffer = op.getSource().getDefiningOp<exec::BufferOp>()) {
       view->offset += buffer.getOffset().value_or(0);
+      view->slots = static_cast<int32_t>(buffer.getSlots().value_or(1));
+      view->slot_bytes = buffer.getStride().value_or(0);
     } else {
       view->space = fb::Space::Weight;
       view->weight = weights.at(op.getSource());
@@ -318,6 +349,7 @@ private:
   ArtifactWriter &writer;
   std::optional<TrainingInfo> training;
   fb::ArtifactT artifact;
+  fb::EntryT *latest = nullptr;
   DenseMap<std::pair<mlir::Attribute, Type>, int32_t> weightsOfEntry;
   DenseMap<mlir::Attribute, int32_t> tensors;
   DenseMap<Value, int32_t> weights;

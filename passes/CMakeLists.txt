@@ -15,6 +15,14 @@ hpc_mlir_library(hpc_passes
   memory/PlanMemory.cpp
   partition/Partition.cpp
   partition/Reshard.cpp
+  pipeline/AssignStages.cpp
+  pipeline/Cost.cpp
+  pipeline/LoopPlan.cpp
+  pipeline/Parts.cpp
+  pipeline/Schedule.cpp
+  pipeline/SimulateStages.cpp
+  pipeline/SplitStages.cpp
+  pipeline/StageLoop.cpp
   schedule/FormLoops.cpp
   schedule/OrderChunks.cpp
   schedule/Recompute.cpp
@@ -29,6 +37,7 @@ hpc_mlir_library(hpc_passes
   shard/Slicing.cpp
   shard/SplitBatch.cpp
   shard/SplitProjections.cpp
+  simplify/AliasWeights.cpp
   simplify/Decompose.cpp
   simplify/Masks.cpp
   simplify/PruneDetach.cpp

@@ -7,5 +7,6 @@ namespace hpc {
 
 enum class Precision : uint8_t { F32, Bf16 };
 enum class Recomputation : uint8_t { None, Selective, Full };
+enum class ScheduleKind : uint8_t { GPipe, OneFOneB, Interleaved, ZeroBubble };
 
 } // namespace hpc

@@ -18,6 +18,18 @@ def VerifyProgram : ModulePass<"hpc-verify-program"> {
   }];
 }
 
+def AliasWeights : ModulePass<"hpc-alias-weights"> {
+  let summary = "Makes one weight of all that share a name";
+  let description = [{
+    It is then one buffer with one gradient, however many layers use it. The
+    importers know ties from the tensors' storage, and name them in full.
+
+    ```
+    weight ["a", "b"]; weight ["b", "c"]  ->  weight ["a", "b", "c"]
+    ```
+  }];
+}
+
 def SinkReshapes : FunctionPass<"hpc-sink-reshapes"> {
   let summary = "Undoes the merging of leading dimensions around matmuls";
   let description = [{
@@ -239,6 +251,51 @@ def FormLoops : FunctionPass<"hpc-form-loops"> {
     A value that needs a sum over all micro-batches is computed in a later loop,
     which repeats the work that it needs. So the valid labels are counted in a
     short first loop, and any batch statistic is exact.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// pipeline/
+//===----------------------------------------------------------------------===//
+
+def AssignStages : FunctionPass<"hpc-assign-stages"> {
+  let summary = "Cuts the model's layers into the parts of a pipeline";
+  let description = [{
+    The result is `hpc.cuts`. An op's part follows from its layer, which its
+    location gives, so no later pass has to carry it along.
+  }];
+  let options = [
+    Option<"stages", "stages", "int64_t", "1", "Pipeline stages">,
+    Option<"virtualStages", "virtual-stages", "int64_t", "1", "Parts a stage">,
+    Option<"split", "split", "std::string", "\"auto\"",
+           "auto, uniform, layer:REGEX or a list such as 0,3,8">,
+  ];
+}
+
+def SplitStages : ModulePass<"hpc-split-stages"> {
+  let summary = "Makes a function for each stage, with sends and a schedule";
+  let description = [{
+    Weights, and values that depend only on inputs, are copied to each stage
+    that needs them; other values are sent. Each stage that holds a weight
+    updates it, with the one summed gradient, so the copies stay equal.
+  }];
+  let options = [
+    Option<"stages", "stages", "int64_t", "1", "Pipeline stages">,
+    Option<"schedule", "schedule", "::hpc::ScheduleKind",
+           "ScheduleKind::OneFOneB", "The order of work", [{::llvm::cl::values(
+             clEnumValN(ScheduleKind::GPipe, "gpipe", "All forwards first"),
+             clEnumValN(ScheduleKind::OneFOneB, "1f1b", "In turn"),
+             clEnumValN(ScheduleKind::Interleaved, "interleaved", "Likewise"),
+             clEnumValN(ScheduleKind::ZeroBubble, "zero-bubble",
+                        "Weight gradients fill the gaps"))}]>,
+  ];
+}
+
+def SimulateStages : ModulePass<"hpc-simulate-stages"> {
+  let summary = "Proves that the stages cannot deadlock, and predicts idle time";
+  let description = [{
+    It plays the functions' sends and receives with no buffer between them. An
+    order that ends so also ends with any buffers and any timing.
   }];
 }
 

@@ -22,7 +22,17 @@ def Exec_Bytes : MemRefRankOf<[I8], [1]>;
 
 def BufferOp : Exec_Op<"buffer"> {
   let summary = "Bytes of the arena, at `offset` once memory is planned";
-  let arguments = (ins OptionalAttr<Hpc_Int>:$offset);
+  let description = [{
+    In a pipelined loop it may have several `slots`, `stride` bytes apart, which
+    the micro-batches take in turn.
+  }];
+  let arguments = (ins OptionalAttr<Hpc_Int>:$offset,
+                       OptionalAttr<Hpc_Int>:$slots,
+                       OptionalAttr<Hpc_Int>:$stride);
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$type, "::mlir::IntegerAttr":$offset), [{
+      build($_builder, $_state, type, offset, nullptr, nullptr);
+    }]>];
   let results = (outs Exec_Bytes:$result);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
 }
@@ -58,8 +68,16 @@ def SeedOp : Exec_Op<"seed"> {
   let assemblyFormat = "$view attr-dict `:` type($view)";
 }
 
+def ReportOp : Exec_Op<"report"> {
+  let summary = "Where the norm of all gradients and the loss lie after the step";
+  let arguments = (ins Exec_View:$norm, Exec_View:$loss);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+}
+
 def LoopOp : Exec_Op<"loop", [SingleBlock, NoTerminator, NoRegionArguments]> {
   let summary = "Calls that run once for each micro-batch";
+  let description = "`schedule` and `hpc.phase` are as in `hpc.repeat`.";
+  let arguments = (ins OptionalAttr<DenseI64ArrayAttr>:$schedule);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$region attr-dict";
 }
@@ -113,6 +131,14 @@ def CollectOp : Exec_CallOp<"collect", (ins Hpc_Int:$dim), "`dim` $dim"> {
 
 def UpdateOp : Exec_CallOp<"update", (ins)> {
   let summary = "Runs the optimizer on one weight";
+}
+
+def SendOp : Exec_CallOp<"send", (ins Hpc_Int:$stage), "`to` $stage"> {
+  let summary = "Sends to another stage";
+}
+
+def ReceiveOp : Exec_CallOp<"receive", (ins Hpc_Int:$stage), "`from` $stage"> {
+  let summary = "Receives from another stage";
 }
 
 def CollectiveOp : Exec_CallOp<"collective",

@@ -120,6 +120,16 @@ int64_t axisSizeOf(Operation *op, StringRef name) {
   return axis < 0 ? 1 : meshOf(op).sizeOf(axis);
 }
 
+int64_t stageOf(Operation *function) {
+  auto stage = function->getAttrOfType<mlir::IntegerAttr>(stageAttrName);
+  return stage ? stage.getValue().getSExtValue() : 0;
+}
+
+ArrayRef<int64_t> cutsOf(Operation *function) {
+  auto cuts = function->getAttrOfType<mlir::DenseI64ArrayAttr>(cutsAttrName);
+  return cuts ? cuts.asArrayRef() : ArrayRef<int64_t>();
+}
+
 int64_t productOf(ArrayRef<int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1},
                          std::multiplies<>());

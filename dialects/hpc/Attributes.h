@@ -41,6 +41,12 @@ inline constexpr llvm::StringLiteral wholeTypeAttrName = "hpc.whole";
 inline constexpr llvm::StringLiteral lossAttrName = "hpc.loss";
 /// On a function: the training step whose other outputs it computes.
 inline constexpr llvm::StringLiteral evaluatesAttrName = "hpc.evaluates";
+/// On a function: the first layer of each part of its pipeline.
+inline constexpr llvm::StringLiteral cutsAttrName = "hpc.cuts";
+/// On a function: the pipeline stage that runs it. Stages follow each other.
+inline constexpr llvm::StringLiteral stageAttrName = "hpc.stage";
+/// On that of stage 0: the share of a step that its simulated stages wait.
+inline constexpr llvm::StringLiteral idleShareAttrName = "hpc.idle_share";
 
 inline constexpr llvm::StringLiteral dpAxisName = "dp";
 inline constexpr llvm::StringLiteral dpShardAxisName = "dp_shard";
@@ -52,6 +58,11 @@ MeshAttr meshOf(Operation *op);
 int64_t findAxis(Operation *op, StringRef name);
 /// The size of that axis, or 1.
 int64_t axisSizeOf(Operation *op, StringRef name);
+
+/// The stage that runs `function`; 0 without a pipeline.
+int64_t stageOf(Operation *function);
+/// Empty without a pipeline.
+ArrayRef<int64_t> cutsOf(Operation *function);
 
 inline RankedTensorType typeOf(Value value) {
   return cast<RankedTensorType>(value.getType());

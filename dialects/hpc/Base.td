@@ -38,6 +38,8 @@ def Hpc_BinaryKind : Hpc_Enum<"BinaryKind", [
   "hash"]>;
 def Hpc_Predicate : Hpc_Enum<"Predicate", ["eq", "ne", "lt", "le", "gt", "ge"]>;
 def Hpc_Reduction : Hpc_Enum<"Reduction", ["sum", "max", "min"]>;
+def Hpc_PhaseKind : Hpc_Enum<"PhaseKind", [
+  "forward", "backward", "weights", "transfer"]>;
 def Hpc_Role : Hpc_Enum<"Role", ["parameter", "buffer"]>;
 
 // I64Attr, but read as a signed number.

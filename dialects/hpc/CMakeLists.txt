@@ -17,6 +17,7 @@ hpc_mlir_library(hpc_dialect
   OpMovement.cpp
   OpShapes.cpp
   OpSharding.cpp
+  Phases.cpp
   Placement.cpp
   Queries.cpp
   ShardingRule.cpp

@@ -36,7 +36,9 @@ Operation *HpcDialect::materializeConstant(mlir::OpBuilder &builder,
 
 LogicalResult HpcDialect::verifyOperationAttribute(Operation *op,
                                                    mlir::NamedAttribute attr) {
-  if (attr.getName() == evaluatesAttrName)
+  if (llvm::is_contained(
+          {evaluatesAttrName, cutsAttrName, stageAttrName, idleShareAttrName},
+          attr.getName().getValue()))
     return success();
   if (attr.getName() == layersAttrName) {
     auto isLayer = [](mlir::Attribute layer) {

@@ -436,6 +436,9 @@ LogicalResult RepeatOp::verify() {
     return emitOpError("needs a mesh with micro-batches");
   if (getCarried().getTypes() != getResultTypes())
     return emitOpError("must give the types that it carries");
+  if (getSchedule() &&
+      failed(verifySchedule(*this, *getBody(), *getSchedule())))
+    return failure();
   return verifyBody(*this, getBody());
 }
 

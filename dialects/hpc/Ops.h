@@ -37,8 +37,18 @@ std::optional<double> splatOf(Value value);
 /// The weight that `value` is, perhaps transposed, cast or placed; or null.
 WeightOp weightBehind(Value value);
 
+/// Whether `op`, which may be null, only moves or converts its one operand.
+bool onlyRearranges(Operation *op);
+
 /// Whether `op` is a collective whose group includes the micro-batches.
 bool joinsMicrobatches(Operation *op);
+
+/// The ops of each phase of a loop's body, its hpc.phase first.
+SmallVector<SmallVector<Operation *>> phasesOf(mlir::Block &body);
+/// Checks that `schedule` runs each phase of `body` once for each micro-batch,
+/// in their order.
+LogicalResult verifySchedule(Operation *loop, mlir::Block &body,
+                             ArrayRef<int64_t> schedule);
 
 /// The fewest leading dimensions of `shape` whose product is `rows`, if any.
 std::optional<int64_t> countRowDims(ArrayRef<int64_t> shape, int64_t rows);

@@ -370,6 +370,12 @@ def UpdateOp : Op<Hpc_Dialect, "update", [Shards]> {
   let hasVerifier = 1;
 }
 
+def ReportOp : Op<Hpc_Dialect, "report"> {
+  let summary = "The norm of all gradients and the loss, for the step's log";
+  let arguments = (ins 0DTensorOf<[F32]>:$norm, 0DTensorOf<[F32]>:$loss);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+}
+
 //===----------------------------------------------------------------------===//
 // Placement
 //===----------------------------------------------------------------------===//
@@ -431,16 +437,21 @@ def LocalSliceOp : Hpc_GroupOp<"local_slice", [Fuses]> {
 // Micro-batches
 //===----------------------------------------------------------------------===//
 
-def RepeatOp : Hpc_Op<"repeat",
-    [IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments]> {
+def RepeatOp : Op<Hpc_Dialect, "repeat", [IsolatedFromAbove, SingleBlock,
+    AttrSizedOperandSegments, RecursiveMemoryEffects]> {
   let summary = "Runs its body once for each micro-batch";
   let description = [{
     The body takes the `carried` values and then the `captured` ones, and yields
     the next `carried` ones, which take over their memory. In it, a local slice
     over the axis "microbatch" is the current micro-batch's.
+
+    With a `schedule`, the body is cut into phases, and micro-batches overlap.
+    It lists pairs of a phase's index and a micro-batch, in the order to run.
   }];
   let arguments = (ins Variadic<Hpc_Tensor>:$carried,
-                       Variadic<Hpc_Tensor>:$captured);
+                       Variadic<Hpc_Tensor>:$captured,
+                       OptionalAttr<DenseI64ArrayAttr>:$schedule);
+  let hasVerifier = 1;
   let results = (outs Variadic<Hpc_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat =
@@ -451,6 +462,29 @@ def CollectOp : Hpc_InferredOp<"collect", [InPlace]> {
   let summary = "`base`, with `input` as this micro-batch's block of `dim`";
   let arguments = (ins Hpc_Tensor:$input, Hpc_Tensor:$base, Hpc_Int:$dim);
   let assemblyFormat = Typed<"$input `into` $base `dim` $dim">.format;
+}
+
+//===----------------------------------------------------------------------===//
+// Pipelines
+//===----------------------------------------------------------------------===//
+
+def PhaseOp : Op<Hpc_Dialect, "phase"> {
+  let summary = "Begins the ops that a schedule runs in one go";
+  let arguments = (ins Hpc_PhaseKind:$kind, Hpc_Int:$part);
+  let assemblyFormat = "$kind `of` $part attr-dict";
+}
+
+def SendOp : Op<Hpc_Dialect, "send"> {
+  let summary = "Hands a value to the same rank of another stage";
+  let arguments = (ins Hpc_Tensor:$input, Hpc_Int:$stage);
+  let assemblyFormat = "$input `to` $stage attr-dict `:` type($input)";
+}
+
+def ReceiveOp : Op<Hpc_Dialect, "receive"> {
+  let summary = "The next value that the same rank of another stage sends";
+  let arguments = (ins Hpc_Int:$stage);
+  let results = (outs Hpc_Tensor:$result);
+  let assemblyFormat = "`from` $stage attr-dict `:` type($result)";
 }
 
 //===----------------------------------------------------------------------===//

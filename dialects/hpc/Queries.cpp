@@ -60,6 +60,10 @@ WeightOp weightBehind(Value value) {
   return value.getDefiningOp<WeightOp>();
 }
 
+bool onlyRearranges(Operation *op) {
+  return llvm::isa_and_nonnull<ViewLike, CastOp, AllGatherOp, LocalSliceOp>(op);
+}
+
 bool joinsMicrobatches(Operation *op) {
   return isa<AllGatherOp, ReduceScatterOp, AllReduceOp>(op) &&
          llvm::is_contained(

@@ -10,7 +10,7 @@ bool isGenerated(Value value) {
 
 bool mustLieInArena(mlir::OpOperand &operand) {
   // An update must not read a weight that another update changes.
-  return isa<mlir::func::ReturnOp>(operand.getOwner()) ||
+  return isa<mlir::func::ReturnOp, ReportOp>(operand.getOwner()) ||
          (isa<UpdateOp>(operand.getOwner()) && operand.getOperandNumber() > 0);
 }
 

@@ -177,7 +177,7 @@ private:
                    body.back().getOperands(), op.getResults()))
       for (Value value : {Value(argument), next, Value(result)})
         memory[value] = memory.lookup(initial);
-    b.createBlock(&b.create<exec::LoopOp>().getRegion());
+    b.createBlock(&b.create<exec::LoopOp>(op.getScheduleAttr()).getRegion());
     for (Operation &inner : body.without_terminator())
       if (failed(lower(&inner)))
         return failure();
@@ -218,6 +218,16 @@ private:
         .Case([&](UpdateOp) {
           const SmallVector<Value> all = views(op->getOperands());
           b.create<exec::UpdateOp>(ArrayRef(all).drop_front(), all.front());
+        })
+        .Case([&](ReportOp) {
+          const SmallVector<Value> both = views(op->getOperands());
+          b.create<exec::ReportOp>(both[0], both[1]);
+        })
+        .Case([&](PhaseOp) { b.clone(*op); })
+        .Case(
+            [&](SendOp send) { createCall<exec::SendOp>(op, send.getStage()); })
+        .Case([&](ReceiveOp receive) {
+          createCall<exec::ReceiveOp>(op, receive.getStage());
         })
         .Case([&](RepeatOp loop) { result = lowerLoop(loop); })
         .Case([&](AtenOp aten) {

@@ -1,4 +1,5 @@
 #include "dialects/exec/Ops.h"
+#include "dialects/hpc/Ops.h"
 #include "passes/Passes.h"
 
 namespace hpc {
@@ -19,19 +20,44 @@ struct Lifetime {
   int64_t offset = 0;
 };
 
-SmallVector<Lifetime> findLifetimes(mlir::func::FuncOp function) {
-  DenseMap<Operation *, int64_t> positions;
-  SmallVector<exec::BufferOp> buffers;
-  // A loop comes after its body.
-  function.walk([&](Operation *op) {
-    positions.try_emplace(op, positions.size());
-    if (auto buffer = dyn_cast<exec::BufferOp>(op))
-      buffers.push_back(buffer);
-  });
-  const auto end = static_cast<int64_t>(positions.size());
+/// The most micro-batches that have begun phase `first` of `loop` but not ended
+/// phase `last`, at any point of its schedule.
+int64_t countInFlight(exec::LoopOp loop, int64_t first, int64_t last) {
+  int64_t now = 0;
+  int64_t most = 1;
+  for (ArrayRef<int64_t> rest = loop.getScheduleAttr(); !rest.empty();
+       rest = rest.drop_front(2)) {
+    now += rest.front() == first ? 1 : rest.front() == last ? -1 : 0;
+    most = std::max(most, now);
+  }
+  return most;
+}
 
-  SmallVector<Lifetime> lifetimes;
-  for (exec::BufferOp buffer : buffers) {
+class LifetimeFinder {
+public:
+  explicit LifetimeFinder(mlir::func::FuncOp function) {
+    int64_t phase = -1;
+    // A loop comes after its body.
+    function.walk([&](Operation *op) {
+      phase = isa<exec::LoopOp>(op) ? -1 : phase + (isa<PhaseOp>(op) ? 1 : 0);
+      positions[op] = std::ssize(phases);
+      phases.push_back(phase);
+      if (auto buffer = dyn_cast<exec::BufferOp>(op))
+        buffers.push_back(buffer);
+    });
+  }
+
+  SmallVector<Lifetime> run() {
+    return llvm::map_to_vector(buffers, [&](exec::BufferOp buffer) {
+      Lifetime life = lifeOf(buffer);
+      spanPhases(life);
+      return life;
+    });
+  }
+
+private:
+  Lifetime lifeOf(exec::BufferOp buffer) {
+    const int64_t end = std::ssize(phases) - 1;
     const int64_t bytes =
         llvm::divideCeilSigned(buffer.getType().getNumElements(),
                                bufferAlignment) *
@@ -40,22 +66,44 @@ SmallVector<Lifetime> findLifetimes(mlir::func::FuncOp function) {
     for (Operation *view : buffer->getUsers())
       for (Operation *user : view->getUsers()) {
         const bool isInput = isa<exec::InputOp, exec::SeedOp>(user);
-        const bool isPort =
-            isInput || isa<exec::OutputOp, exec::UpdateOp>(user);
+        const bool isKept =
+            isInput ||
+            isa<exec::OutputOp, exec::UpdateOp, exec::ReportOp>(user);
         // The next iteration of a loop needs what came from outside again.
         Operation *last = buffer->getBlock()->findAncestorOpInBlock(*user);
         life.first = std::min(life.first, isInput ? 0 : positions[user]);
-        life.last = std::max(life.last, isPort ? end : positions[last]);
+        life.last = std::max(life.last, isKept ? end : positions[last]);
       }
-    lifetimes.push_back(life);
+    return life;
   }
-  return lifetimes;
-}
+
+  /// Other micro-batches run while a value waits for its next phase, so it gets
+  /// a slot for each one in flight, and keeps them throughout the loop.
+  void spanPhases(Lifetime &life) {
+    auto loop = dyn_cast<exec::LoopOp>(life.buffer->getParentOp());
+    if (!loop || !loop.getSchedule() || phases[life.first] == phases[life.last])
+      return;
+    int64_t &slots = inFlight[{loop, phases[life.first], phases[life.last]}];
+    if (slots == 0)
+      slots = countInFlight(loop, phases[life.first], phases[life.last]);
+    life.buffer.setSlots(slots);
+    life.buffer.setStride(life.bytes);
+    life.bytes *= slots;
+    life.first = positions[&loop.getBody()->front()];
+    life.last = positions[loop];
+  }
+
+  DenseMap<Operation *, int64_t> positions;
+  /// By position: the index of the phase in its loop.
+  Shape phases;
+  SmallVector<exec::BufferOp> buffers;
+  DenseMap<std::tuple<Operation *, int64_t, int64_t>, int64_t> inFlight;
+};
 
 struct PlanMemoryPass : impl::PlanMemoryBase<PlanMemoryPass> {
   void runOnOperation() override {
     // Largest first, each in the lowest gap that is free for its whole life.
-    SmallVector<Lifetime> lifetimes = findLifetimes(getOperation());
+    SmallVector<Lifetime> lifetimes = LifetimeFinder(getOperation()).run();
     llvm::stable_sort(lifetimes,
                       [](auto &a, auto &b) { return a.bytes > b.bytes; });
     SmallVector<const Lifetime *> byOffset;

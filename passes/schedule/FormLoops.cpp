@@ -29,7 +29,8 @@ public:
   }
 
   Value rewrite(AllGatherOp op) {
-    for (ArrayRef<int64_t> axes : llvm::reverse(runsOf(op.getAxes())))
+    const SmallVector<ArrayRef<int64_t>> runs = runsOf(op.getAxes());
+    for (ArrayRef<int64_t> axes : llvm::reverse(runs))
       value = b.create<AllGatherOp>(resized(op.getDim(), mesh.sizeOf(axes), 1),
                                     value, axes, op.getDim());
     return value;
@@ -180,10 +181,11 @@ SmallVector<Value> buildLoop(mlir::Block &body, ArrayRef<Operation *> joins,
   const SmallVector<Value> initial = llvm::map_to_vector(
       joins, [&](Operation *join) { return initialValue(b, join); });
   auto loop = b.create<RepeatOp>(mlir::ValueRange(initial).getTypes(), initial,
-                                 captured.getArrayRef());
+                                 captured.getArrayRef(), nullptr);
   SmallVector<Value> results;
   for (auto [join, result] : llvm::zip_equal(joins, loop.getResults()))
-    results.push_back(b.cast(result, elementOf(join->getResult(0))));
+    results.push_back(TensorBuilder(join->getLoc(), b)
+                          .cast(result, elementOf(join->getResult(0))));
 
   mlir::Block *block =
       b.createBlock(&loop.getRegion(), {}, loop.getOperandTypes(),

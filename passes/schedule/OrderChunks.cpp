@@ -1,6 +1,6 @@
+#include "dialects/hpc/Marks.h"
 #include "passes/Ordering.h"
 #include "passes/Passes.h"
-#include "passes/train/Training.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -18,7 +18,7 @@ struct OrderChunksPass : impl::OrderChunksBase<OrderChunksPass> {
     // The chunks go in the order in which they end, which is that of their sum.
     llvm::MapVector<int64_t, SmallVector<Operation *>> chunks;
     for (Operation &op : llvm::reverse(body))
-      if (const std::optional<int64_t> chunk = chunkOf(&op))
+      if (const std::optional<int64_t> chunk = markOf(op.getLoc(), chunkMark))
         chunks[*chunk].push_back(&op);
 
     llvm::SetVector<Operation *> order;

@@ -1,6 +1,8 @@
+#include "dialects/hpc/Marks.h"
 #include "passes/Ordering.h"
 #include "passes/Passes.h"
 #include "passes/fuse/StoredValues.h"
+#include "passes/pipeline/Parts.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringExtras.h"
@@ -31,7 +33,7 @@ public:
   [[nodiscard]] bool repeats(Operation *op) const {
     if (!forward.contains(op) ||
         isa<WeightOp, ConstantOp, SeedOp, CheckRangeOp>(op) ||
-        joinsMicrobatches(op))
+        joinsMicrobatches(op) || leavesItsPart(op))
       return false;
     if (const StringRef layer = layerOf(op);
         mode == Recomputation::Full && !layer.empty())
@@ -49,8 +51,16 @@ public:
   }
 
 private:
-  /// The gradient of a maximum looks for the elements that equal it, and code in
-  /// another kernel may round them differently.
+  /// Another stage could not repeat it.
+  [[nodiscard]] bool leavesItsPart(Operation *op) const {
+    const ArrayRef<int64_t> cuts = cutsOf(op->getParentOp());
+    return llvm::any_of(op->getUsers(), [&](Operation *user) {
+      return partOf(user->getLoc(), cuts) != partOf(op->getLoc(), cuts);
+    });
+  }
+
+  /// The gradient of a maximum looks for the elements that equal it, and code
+  /// in another kernel may round them differently.
   [[nodiscard]] bool needsSameBits(Value value) const {
     return llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>) &&
            llvm::any_of(value.getUsers(), [&](Operation *user) {
@@ -99,14 +109,15 @@ struct RecomputePass : impl::RecomputeBase<RecomputePass> {
 
     mlir::IRMapping copies;
     for (Operation *op : opsOf(function.front())) {
-      if (forward.contains(op) || isa<UpdateOp>(op))
+      if (forward.contains(op) || isa<UpdateOp, ReportOp>(op))
         continue;
       OpSet needed = findAncestors(
           op, [&](Operation *at) { return !pending.contains(at); });
       needed.erase(op);
       mlir::OpBuilder builder(op);
       for (Operation *original : inOrder(needed)) {
-        builder.clone(*original, copies);
+        builder.clone(*original, copies)
+            ->setLoc(withMark(original->getLoc(), backwardMark));
         pending.erase(original);
       }
       for (mlir::OpOperand &operand : op->getOpOperands())

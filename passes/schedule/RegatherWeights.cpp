@@ -8,10 +8,6 @@ namespace hpc {
 
 namespace {
 
-bool onlyRearranges(Operation *op) {
-  return llvm::isa_and_nonnull<ViewLike, CastOp, AllGatherOp, LocalSliceOp>(op);
-}
-
 /// The gather of a weight's shards that `value` comes from, or null.
 AllGatherOp gatherBehind(Value value) {
   AllGatherOp gather;

@@ -15,8 +15,8 @@ struct PruneDetachPass : impl::PruneDetachBase<PruneDetachPass> {
     if (findLoss(getOperation()))
       active = findActiveValues(getOperation());
     // Last first, so that each still sees the input that was analysed.
-    for (DetachOp op :
-         llvm::reverse(llvm::to_vector(getOperation().getOps<DetachOp>()))) {
+    const auto detaches = llvm::to_vector(getOperation().getOps<DetachOp>());
+    for (DetachOp op : llvm::reverse(detaches)) {
       if (active.contains(op.getInput()))
         continue;
       op.replaceAllUsesWith(op.getInput());

@@ -54,7 +54,7 @@ LogicalResult verifyFunction(Operation &op) {
         isa<ReshardOp, AllGatherOp, ReduceScatterOp, AllReduceOp, LocalSliceOp,
             FusedOp, UpdateOp, RepeatOp, CollectOp, FusedMatmulOp, ContractOp,
             ScatterAddOp, AttentionForwardOp, AttentionBackwardOp,
-            ConstrainLikeOp>(inner) ||
+            ConstrainLikeOp, ReportOp, PhaseOp, SendOp, ReceiveOp>(inner) ||
         inner.hasAttrOfType<ShardingAttr>("sharding") !=
             isa<ConstrainOp>(inner) ||
         !llvm::all_of(inner.getResultTypes(), isUnplacedTensor))

@@ -1,8 +1,8 @@
+#include "dialects/hpc/Marks.h"
 #include "passes/Ordering.h"
 #include "passes/Passes.h"
 #include "passes/shard/Layers.h"
 #include "passes/shard/Slicing.h"
-#include "passes/train/Training.h"
 
 namespace hpc {
 #define GEN_PASS_DEF_CHUNKLOSS
@@ -63,7 +63,7 @@ public:
           /*checked=*/true);
       for (Operation *part : findAncestors(
                {loss}, [&](Operation *old) { return whole.contains(old); }))
-        part->setLoc(inChunk(part->getLoc(), chunks));
+        part->setLoc(withMark(part->getLoc(), chunkMark, chunks));
       losses.push_back(loss);
       ++chunks;
     }

@@ -1,7 +1,11 @@
 #include "dialects/hpc/Backward.h"
+#include "dialects/hpc/Marks.h"
 #include "passes/Ordering.h"
 #include "passes/Passes.h"
+#include "passes/pipeline/Parts.h"
 #include "passes/train/Training.h"
+
+#include "llvm/ADT/MapVector.h"
 
 namespace hpc {
 #define GEN_PASS_DEF_DIFFERENTIATE
@@ -56,31 +60,36 @@ class ReverseSweep final : public Backward {
 public:
   ReverseSweep(mlir::func::FuncOp function, TensorBuilder &b)
       : Backward(b), b(b), body(function.front()),
-        active(findActiveValues(function)) {}
+        active(findActiveValues(function)), cuts(cutsOf(function)) {}
 
   /// Appends the backward pass and the updates to the function.
   LogicalResult run(mlir::OpOperand &loss) {
     const SmallVector<Operation *> forward = opsOf(body);
-    b.setLoc(loss.get().getLoc());
+    b.setLoc(withMark(loss.get().getLoc(), backwardMark));
     add(loss.get(), b.fullLike(loss.get(), 1));
     for (Operation *op : llvm::reverse(forward)) {
-      b.setLoc(op->getLoc());
+      b.setLoc(withMark(op->getLoc(), backwardMark));
       for (Value result : op->getResults())
         if (Value gradient = take(result))
           passThrough(op, gradient);
+      if (auto weight = dyn_cast<WeightOp>(op))
+        finish(weight);
     }
     if (hasFailed)
       return failure();
 
-    b.setLoc(b.getUnknownLoc());
     Value squares = b.full({}, b.getF32Type(), 0);
-    for (const Trained &entry : trained)
+    for (const Trained &entry : trained) {
+      b.setLoc(entry.gradient.getLoc());
       squares = b.add(squares, entry.squares);
+    }
     Value norm = b.unary(UnaryKind::Sqrt, squares);
+    b.setLoc(loss.get().getLoc());
     Value scalar = b.cast(b.reshape(loss.get(), {}), b.getF32Type());
     for (const Trained &entry : trained)
-      b.OpBuilder::create<UpdateOp>(entry.weight.getLoc(), entry.weight,
+      b.OpBuilder::create<UpdateOp>(entry.gradient.getLoc(), entry.weight,
                                     entry.gradient, norm, scalar);
+    b.create<ReportOp>(norm, scalar);
     return success();
   }
 
@@ -95,8 +104,15 @@ public:
         !isa<WeightOp>(op) && weightBehind(value))
       return cast<Differentiable>(op).differentiate(*this, part);
     part = b.cast(part, elementOf(value));
-    Value &sum = sums[value];
-    sum = sum ? b.add(sum, part) : part;
+    Value *sum = nullptr;
+    if (value.getDefiningOp<WeightOp>()) {
+      WeightSum &ofPart = weightSums[value][partOf(b.getLoc(), cuts)];
+      ofPart.lastUse = b.getLoc();
+      sum = &ofPart.value;
+    } else {
+      sum = &sums[value];
+    }
+    *sum = *sum ? b.add(*sum, part) : part;
   }
 
   void addSlice(Value value, int64_t dim, int64_t start, Value part) override {
@@ -114,7 +130,12 @@ private:
     Value squares;
   };
 
-  /// The whole gradient of `value`, or null if it has none.
+  struct WeightSum {
+    Value value;
+    std::optional<Location> lastUse;
+  };
+
+  /// The whole gradient of `value`, unless it has none or is a weight.
   Value take(Value value) {
     for (const SliceParts &group : slices.lookup(value))
       add(value, group.join(b, value));
@@ -122,8 +143,6 @@ private:
   }
 
   void passThrough(Operation *op, Value gradient) {
-    if (auto weight = dyn_cast<WeightOp>(op))
-      return finish(weight, gradient);
     auto attention = dyn_cast<AttentionOp>(op);
     if (auto differentiable = dyn_cast<Differentiable>(op);
         differentiable && !(attention && needs(attention.getMask())))
@@ -136,8 +155,17 @@ private:
       give(operand, [&] { return b.fullLike(operand, 0); });
   }
 
-  void finish(WeightOp weight, Value gradient) {
-    gradient = b.create<ConstrainLikeOp>(gradient, weight);
+  /// The parts of a pipeline that share a weight each sum their own gradient
+  /// over the batch, and meet only then.
+  void finish(WeightOp weight) {
+    Value gradient;
+    for (const auto &[part, sum] : weightSums.lookup(weight)) {
+      b.setLoc(*sum.lastUse);
+      Value placed = b.create<ConstrainLikeOp>(sum.value, weight);
+      gradient = gradient ? b.add(gradient, placed) : placed;
+    }
+    if (!gradient)
+      return;
     // Now, while it is in the cache; and row by row, so that threads share it.
     Value squares = b.mul(gradient, gradient);
     if (rankOf(squares) > 1)
@@ -148,7 +176,10 @@ private:
   TensorBuilder &b;
   mlir::Block &body;
   llvm::DenseSet<Value> active;
+  ArrayRef<int64_t> cuts;
   DenseMap<Value, Value> sums;
+  /// By weight, and by part of the pipeline.
+  DenseMap<Value, llvm::MapVector<int64_t, WeightSum>> weightSums;
   DenseMap<Value, SmallVector<SliceParts, 0>> slices;
   SmallVector<Trained> trained;
   OpSet reported;

@@ -16,8 +16,9 @@ void addEvaluation(mlir::func::FuncOp step) {
   evaluation->setAttr(evaluatesAttrName, mlir::FlatSymbolRefAttr::get(step));
   evaluation.removeResultAttr(findLoss(evaluation)->getOperandNumber(),
                               builder.getStringAttr(lossAttrName));
-  for (UpdateOp update : llvm::to_vector(evaluation.getOps<UpdateOp>()))
-    update.erase();
+  for (Operation *op : opsOf(evaluation.front()))
+    if (isa<UpdateOp, ReportOp>(op))
+      op->erase();
   eraseDeadOps(evaluation.front());
 }
 

@@ -29,18 +29,6 @@ mlir::OpOperand *findLoss(mlir::func::FuncOp function) {
   return nullptr;
 }
 
-Location inChunk(Location location, int64_t chunk) {
-  mlir::Builder builder(location.getContext());
-  return builder.getFusedLoc(location, builder.getIndexAttr(chunk));
-}
-
-std::optional<int64_t> chunkOf(Operation *op) {
-  if (auto marked =
-          dyn_cast<mlir::FusedLocWith<mlir::IntegerAttr>>(op->getLoc()))
-    return marked.getMetadata().getInt();
-  return std::nullopt;
-}
-
 void reportNoDerivative(Operation *op) {
   mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
   if (auto detach = dyn_cast<DetachOp>(op)) {

@@ -61,6 +61,27 @@ void checkDistinctFiles(const CompileOptions &options) {
   }
 }
 
+void settlePipeline(const CLI::App &app, CompileOptions &options) {
+  auto warn = [](std::string_view text) {
+    fmt::print(stderr, "hpc-opt: warning: {}\n", text);
+  };
+  if (options.pp == 1) {
+    for (const char *flag : {"--split", "--schedule", "--virtual-stages"})
+      if (app.count(flag) > 0)
+        warn(fmt::format("{} changes nothing on one stage; add --pp N", flag));
+    return;
+  }
+  if (options.schedule == ScheduleKind::Interleaved &&
+      options.virtualStages == 1)
+    warn("--schedule interleaved is 1f1b unless each stage has several parts; "
+         "add --virtual-stages 2");
+  if (options.schedule == ScheduleKind::OneFOneB && options.virtualStages > 1)
+    options.schedule = ScheduleKind::Interleaved;
+  if (options.microbatches == 1)
+    warn("with one micro-batch, only one stage works at a time; add "
+         "--microbatches N");
+}
+
 void checkCombination(const CompileOptions &options) {
   if (options.output.empty() && options.plan.empty() && !options.emit)
     throw CLI::ValidationError("nothing to write; add -o OUT.hpc");
@@ -70,11 +91,12 @@ void checkCombination(const CompileOptions &options) {
   if (options.externalWeights && options.emit)
     throw CLI::ValidationError(
         "--external-weights is for artifacts; --emit never writes weights");
-  if (const int64_t ranks = options.dp * options.dpShard * options.tp;
+  if (const int64_t ranks =
+          options.dp * options.dpShard * options.tp * options.pp;
       ranks > mostRanks)
-    throw CLI::ValidationError(
-        fmt::format("--dp x --dp-shard x --tp is {} ranks; the limit is {}",
-                    ranks, mostRanks));
+    throw CLI::ValidationError(fmt::format(
+        "--dp x --dp-shard x --tp x --pp is {} ranks; the limit is {}", ranks,
+        mostRanks));
   checkDistinctFiles(options);
   if (options.tp == 1 && (options.sp || !options.shard.empty()))
     fmt::print(stderr,
@@ -116,6 +138,15 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
             "Data-parallel ranks that share parameters and optimizer state");
   addDegree(app, "--microbatches", options.microbatches,
             "Parts of a rank's batch that run one after another");
+
+  app.option_defaults()->group("Pipeline");
+  addDegree(app, "--pp", options.pp, "Pipeline stages");
+  addDegree(app, "--virtual-stages", options.virtualStages,
+            "Parts of the model on each stage");
+  app.add_option("--split", options.split, "Where the parts begin")
+      ->type_name("auto|uniform|layer:REGEX|0,3,8");
+  addChoice(app, "--schedule", {scheduleNames.begin(), scheduleNames.end()},
+            options.schedule, "By default 1f1b");
 
   app.option_defaults()->group("Training");
   CLI::Option *train =
@@ -160,6 +191,7 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
       options.output = standardOutput;
     if (options.plan == "-")
       options.plan = standardOutput;
+    settlePipeline(app, options);
     checkCombination(options);
   } catch (const CLI::ParseError &error) {
     return reportParseResult(app, error);

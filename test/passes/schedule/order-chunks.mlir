@@ -8,10 +8,10 @@
 // CHECK-NEXT: hpc.binary add
 !t = tensor<2xf32>
 func.func @chunks(%x: !t) -> !t {
-  %0 = hpc.unary exp %x : (!t) -> !t loc(fused<0 : index>[unknown])
-  %1 = hpc.unary sin %x : (!t) -> !t loc(fused<1 : index>[unknown])
+  %0 = hpc.unary exp %x : (!t) -> !t loc(fused<{chunk = 0}>[unknown])
+  %1 = hpc.unary sin %x : (!t) -> !t loc(fused<{chunk = 1}>[unknown])
   %2 = hpc.unary abs %x : (!t) -> !t
-  %3 = hpc.binary mul %1, %2 : (!t, !t) -> !t loc(fused<1 : index>[unknown])
-  %4 = hpc.binary add %0, %3 : (!t, !t) -> !t loc(fused<0 : index>[unknown])
+  %3 = hpc.binary mul %1, %2 : (!t, !t) -> !t loc(fused<{chunk = 1}>[unknown])
+  %4 = hpc.binary add %0, %3 : (!t, !t) -> !t loc(fused<{chunk = 0}>[unknown])
   return %4 : !t
 }

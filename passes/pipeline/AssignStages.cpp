@@ -1,0 +1,218 @@
+#include "dialects/hpc/Marks.h"
+#include "passes/Passes.h"
+#include "passes/pipeline/Cost.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <numeric>
+#include <regex>
+
+namespace hpc {
+#define GEN_PASS_DEF_ASSIGNSTAGES
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// The cuts whose dearest part is cheapest. `before[i]` is the cost of all the
+/// layers before layer i.
+Shape balanceParts(ArrayRef<double> before, int64_t parts) {
+  const int64_t layers = std::ssize(before) - 1;
+  struct Best {
+    double cost = std::numeric_limits<double>::infinity();
+    int64_t lastCut = 0;
+  };
+  // By the number of parts, and of the first layers that they hold.
+  std::vector best(parts + 1, std::vector<Best>(layers + 1));
+  best[0][0].cost = 0;
+  for (int64_t count = 1; count <= parts; ++count)
+    for (int64_t end = count; end <= layers; ++end)
+      for (int64_t cut = count - 1; cut < end; ++cut)
+        if (const double cost =
+                std::max(best[count - 1][cut].cost, before[end] - before[cut]);
+            cost < best[count][end].cost)
+          best[count][end] = {cost, cut};
+  Shape cuts(parts);
+  for (int64_t part = parts - 1, end = layers; part >= 0; --part)
+    end = cuts[part] = best[part + 1][end].lastCut;
+  return cuts;
+}
+
+/// Moves cuts while that helps the slowest stage, which may have several parts.
+void balanceStages(Shape &cuts, ArrayRef<double> before, int64_t stages) {
+  auto loads = [&](Shape bounds) {
+    bounds.push_back(std::ssize(before) - 1);
+    std::vector<double> sums(stages);
+    for (int64_t part = 0; part + 1 < std::ssize(bounds); ++part)
+      sums[part % stages] +=
+          bounds[part] < bounds[part + 1]
+              ? before[bounds[part + 1]] - before[bounds[part]]
+              : std::numeric_limits<double>::infinity();
+    std::ranges::sort(sums, std::greater<>());
+    return sums;
+  };
+  for (bool improved = true; std::exchange(improved, false);)
+    for (size_t part = 1; part < cuts.size(); ++part)
+      for (int64_t shift : {-1, 1}) {
+        Shape moved = cuts;
+        moved[part] += shift;
+        if (loads(moved) < loads(cuts)) {
+          cuts = moved;
+          improved = true;
+        }
+      }
+}
+
+class Cutter {
+public:
+  Cutter(mlir::func::FuncOp function, int64_t stages, int64_t virtualStages)
+      : function(function), stages(stages), parts(stages * virtualStages) {
+    if (auto known = function->getAttrOfType<mlir::ArrayAttr>(layersAttrName))
+      for (auto layer : known.getAsRange<mlir::ArrayAttr>())
+        layers.push_back({cast<mlir::StringAttr>(layer[0]),
+                          cast<mlir::StringAttr>(layer[1])});
+  }
+
+  mlir::FailureOr<Shape> cut(StringRef split) {
+    if (layers.empty())
+      return error() << "--pp cuts the model between the entries of its main "
+                        "ModuleList or Sequential, but the file shows none; "
+                        "put the layers in one, or drop --pp";
+    if (parts > layerCount())
+      return error() << describeParts() << " are more than the model's "
+                     << layerCount() << " layers; use fewer" << listLayers();
+    if (split == "auto")
+      return byCost();
+    if (split == "uniform")
+      return uniform();
+    if (split.consume_front("layer:"))
+      return byClass(split);
+    return asListed(split);
+  }
+
+private:
+  struct NamedLayer {
+    StringRef path;
+    StringRef className;
+  };
+
+  [[nodiscard]] int64_t layerCount() const { return std::ssize(layers); }
+
+  mlir::InFlightDiagnostic error() {
+    return mlir::emitError(mlir::UnknownLoc::get(function.getContext()));
+  }
+
+  [[nodiscard]] std::string describeParts() const {
+    std::string text = "--pp " + std::to_string(stages);
+    if (parts > stages)
+      text += " x --virtual-stages " + std::to_string(parts / stages);
+    return "the " + std::to_string(parts) + " parts of " + text;
+  }
+
+  /// Neighbours of one class share a line.
+  [[nodiscard]] std::string listLayers() const {
+    constexpr int64_t mostListed = 16;
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    stream << ". The layers are:";
+    for (int64_t first = 0, last = 0; first < layerCount(); first = ++last) {
+      while (layerCount() > mostListed && last + 1 < layerCount() &&
+             layers[last + 1].className == layers[first].className)
+        ++last;
+      stream << "\n  " << first << ": " << layers[first].path;
+      if (last > first)
+        stream << " to " << last << ": " << layers[last].path;
+      stream << " (" << layers[first].className << ")";
+    }
+    return text;
+  }
+
+  Shape byCost() {
+    std::vector<double> before(layerCount() + 1);
+    for (Operation &op : function.front())
+      before[1 + std::clamp<int64_t>(markOf(op.getLoc(), layerMark).value_or(0),
+                                     0, layerCount() - 1)] += estimateCost(&op);
+    std::partial_sum(before.begin(), before.end(), before.begin());
+    Shape cuts = balanceParts(before, parts);
+    balanceStages(cuts, before, stages);
+    return cuts;
+  }
+
+  [[nodiscard]] Shape uniform() const {
+    const int64_t shorter = parts - layerCount() % parts;
+    return llvm::map_to_vector(llvm::seq(parts), [&](int64_t part) {
+      return part * (layerCount() / parts) +
+             std::max<int64_t>(part - shorter, 0);
+    });
+  }
+
+  mlir::FailureOr<Shape> byClass(StringRef pattern) {
+    Shape matches;
+    try {
+      const std::regex regex(pattern.str(), std::regex::icase);
+      for (int64_t layer = 0; layer < layerCount(); ++layer)
+        if (std::regex_search(layers[layer].className.str(), regex))
+          matches.push_back(layer);
+    } catch (const std::regex_error &problem) {
+      return error() << "--split 'layer:" << pattern
+                     << "' is no regular expression: " << problem.what();
+    }
+    if (matches.empty())
+      return error() << "--split 'layer:" << pattern
+                     << "' matches no layer's class" << listLayers();
+    if (std::ssize(matches) % parts != 0)
+      return error() << "--split 'layer:" << pattern << "' matches "
+                     << matches.size() << " layers, which do not divide evenly "
+                     << "among " << describeParts() << listLayers();
+    Shape cuts{0};
+    for (int64_t part = 1; part < parts; ++part)
+      cuts.push_back(matches[part * std::ssize(matches) / parts - 1] + 1);
+    return cuts;
+  }
+
+  mlir::FailureOr<Shape> asListed(StringRef list) {
+    Shape cuts;
+    for (StringRef item : llvm::split(list, ','))
+      if (item.trim().getAsInteger(10, cuts.emplace_back()))
+        return error() << "--split '" << list
+                       << "' must be auto, uniform, layer:REGEX, or the first "
+                          "layer of each part, as in 0,3,8";
+    if (cuts.size() > 1 && cuts.back() == layerCount())
+      cuts.pop_back();
+    if (cuts.front() != 0 || cuts.back() >= layerCount() ||
+        std::ranges::adjacent_find(cuts, std::greater_equal<>()) != cuts.end())
+      return error() << "--split " << list
+                     << " must increase from 0, and stay within the model's "
+                     << layerCount() << " layers" << listLayers();
+    if (std::ssize(cuts) != parts)
+      return error() << "--split " << list << " begins " << cuts.size()
+                     << " parts, but needs a first layer for each of "
+                     << describeParts() << listLayers();
+    return cuts;
+  }
+
+  mlir::func::FuncOp function;
+  int64_t stages;
+  int64_t parts;
+  SmallVector<NamedLayer> layers;
+};
+
+struct AssignStagesPass : impl::AssignStagesBase<AssignStagesPass> {
+  using AssignStagesBase::AssignStagesBase;
+
+  void runOnOperation() override {
+    if (stages <= 1)
+      return;
+    if (failed(verifyTensorFunction(getOperation())))
+      return signalPassFailure();
+    const mlir::FailureOr<Shape> cuts =
+        Cutter(getOperation(), stages, std::max<int64_t>(virtualStages, 1))
+            .cut(split);
+    if (failed(cuts))
+      return signalPassFailure();
+    getOperation()->setAttr(cutsAttrName,
+                            mlir::DenseI64ArrayAttr::get(&getContext(), *cuts));
+  }
+};
+
+} // namespace
+} // namespace hpc

@@ -1,0 +1,53 @@
+#include "passes/pipeline/Cost.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace hpc {
+
+// For one element. Most element-wise ops share their pass over memory with
+// others; the optimizer reads and writes several tensors that no cache holds.
+constexpr double elementwiseCost = 8;
+constexpr double exponentialCost = 64;
+constexpr double updateCost = 128;
+
+static double sizeOf(Value value) {
+  return static_cast<double>(numElementsOf(value));
+}
+
+template <typename Op>
+static double attentionCost(Op op, double products) {
+  return 2 * products * sizeOf(op.getQuery()) *
+         static_cast<double>(shapeOf(op.getKey())[1]) *
+         (op.getCausal() ? 0.5 : 1);
+}
+
+double estimateCost(Operation *op) {
+  return llvm::TypeSwitch<Operation *, double>(op)
+      .Case<MatmulOp, ContractOp>([](auto product) {
+        return 2 * sizeOf(product.getLhs()) *
+               static_cast<double>(shapeOf(product.getRhs()).back());
+      })
+      .Case<AttentionOp, AttentionForwardOp>(
+          [](auto attention) { return attentionCost(attention, 2); })
+      .Case([](AttentionBackwardOp backward) {
+        return attentionCost(backward, 5);
+      })
+      .Case<SoftmaxOp, CrossEntropyOp, AtenOp>([&](auto) {
+        return op->getNumOperands() == 0
+                   ? 0
+                   : exponentialCost * sizeOf(op->getOperand(0));
+      })
+      .Case([](UpdateOp update) {
+        return updateCost * sizeOf(update.getWeight());
+      })
+      .Case([](ReduceOp reduce) {
+        return elementwiseCost * sizeOf(reduce.getInput());
+      })
+      .Default([&](Operation *) {
+        const bool computes =
+            op->hasTrait<Pointwise>() || isa<GatherOp, ScatterAddOp>(op);
+        return computes ? elementwiseCost * sizeOf(op->getResult(0)) : 0;
+      });
+}
+
+} // namespace hpc
