@@ -1,7 +1,7 @@
 # A thin front for CMake. Every target first sets up whatever it needs.
 #
 #   make build    install the toolchain into build/env; build into build/bin
-#   make demo     export, compile and run a small model beside PyTorch
+#   make demo     export, compile and train a small model beside PyTorch
 #   make test     linters, then lit, unit and numerical tests
 #   make bench    benchmarks; ONLY=name picks one, BENCH_FLAGS go to the driver
 #   make lint     linters alone

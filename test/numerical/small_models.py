@@ -20,12 +20,32 @@ SMALL = LlamaConfig(
     num_kv_heads=12,
 )
 WITH_LABELS = ("input_ids", "labels")
+EVERY_KIND = "--tp=2 --sp --dp-shard=2 --microbatches=2 --recompute=full"
 
 
 def plans(*degrees):
     """Parametrises `plan`, a list of flags: each degree, with and without --sp."""
     flags = [[f"--tp={tp}", *sp] for tp in degrees for sp in ([], ["--sp"])]
     return pytest.mark.parametrize("plan", flags, ids="".join)
+
+
+def each_plan(*texts):
+    """Parametrises `plan`, a list of flags, from command lines."""
+    return pytest.mark.parametrize(
+        "plan", [text.split() for text in texts], ids="".join
+    )
+
+
+each_schedule = pytest.mark.parametrize(
+    "schedule",
+    [
+        ["--schedule=gpipe"],
+        ["--schedule=1f1b"],
+        ["--schedule=interleaved", "--virtual-stages=2"],
+        ["--schedule=zero-bubble"],
+    ],
+    ids=["gpipe", "1f1b", "interleaved", "zero-bubble"],
+)
 
 
 def small_llama(**config):
@@ -45,6 +65,20 @@ def token_batch(vocabulary, batch=2, sequence=12, names=("input_ids",)):
         "position_ids": torch.randint(100, shape),
     }
     return {name: tensors[name] for name in names}
+
+
+class Lambda(nn.Module):
+    """Computes `function(self, x)`; `members` are its modules and parameters."""
+
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            is_tensor = isinstance(member, torch.Tensor)
+            setattr(self, name, nn.Parameter(member) if is_tensor else member)
+
+    def forward(self, x):
+        return self.function(self, x)
 
 
 @dataclass(frozen=True)

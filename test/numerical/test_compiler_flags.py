@@ -12,7 +12,6 @@ from support import (
     eager_outputs,
     expect_error,
     hpc_opt,
-    save_model,
     save_tensors,
 )
 
@@ -89,14 +88,9 @@ def test_bad_values(saved_llama, flag):
 @pytest.mark.parametrize(
     "flag",
     [
-        "--dp=2",
-        "--dp-shard=2",
         "--pp=2",
-        "--microbatches=2",
         "--ep=2",
         "--cp=2",
-        "--train",
-        "--recompute=full",
         "--device=cuda",
         "--config=train.yaml",
         "--auto",
@@ -105,12 +99,6 @@ def test_bad_values(saved_llama, flag):
 )
 def test_flags_of_missing_features_are_refused(saved_llama, flag):
     saved_llama().refuse(flag, match=flag.split("=")[0])
-
-
-def test_active_dropout_is_refused_rather_than_dropped(tmp_path):
-    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.5)).train()
-    saved = save_model(model, {"input": torch.ones(2, 4, 8)}, tmp_path)
-    saved.refuse(*PLAN, match=r"(?i)dropout|eval\(\)")
 
 
 def test_no_artifact_is_left_if_the_plan_fails(saved_llama):

@@ -21,6 +21,7 @@ from support.training_oracle import (
     SGD,
     Recipe,
     Run,
+    assert_same_bits,
     assert_same_run,
     train_eagerly,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "SavedModel",
     "Trainable",
     "assert_matches",
+    "assert_same_bits",
     "assert_same_run",
     "eager_outputs",
     "expect_error",

@@ -27,7 +27,7 @@ class Trainable:
     model: torch.nn.Module
     batch: dict[str, torch.Tensor]
     saved: SavedModel
-    _references: dict[Recipe, Run] = field(default_factory=dict)
+    _references: dict[Recipe, Run] = field(default_factory=dict, init=False)
 
     def reference(self, recipe=SGD):
         """Eager PyTorch's run, made once for all the plans that are held to it."""

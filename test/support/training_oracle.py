@@ -193,3 +193,10 @@ def assert_same_run(run, expected, model, recipe, tolerance=TOLERANCE[torch.floa
         faults += _compare("output", run.outputs, expected.outputs, tolerance)
     faults += _weight_faults(run, expected, model, recipe, tolerance)
     assert not faults, "\n".join(faults)
+
+
+def assert_same_bits(run, other):
+    for key in ("loss", "grad_norm"):
+        assert run.column(key) == other.column(key), key
+    torch.testing.assert_close(run.gradients, other.gradients, rtol=0, atol=0)
+    torch.testing.assert_close(run.weights, other.weights, rtol=0, atol=0)
