@@ -4,7 +4,7 @@
 //   for each round of blocks       its sums stay in the L3 cache
 //     for each slice               one loop of the thread team
 //       for each block             its right side, in panels, stays in L2
-//         for each strip           one task; its left side stays in L1
+//         for each strip           one task, in tiles that fit the registers
 //
 // A thread takes neighbouring tasks, so it packs a block's right side once and
 // uses it for many strips. A row-major f32 left side is read where it lies, and
@@ -12,7 +12,7 @@
 // what its thread will copy or read next.
 //
 // An element is the sum, in order, of its slices' sums. The slices depend only
-// on K, so the bits depend on neither the blocks nor the threads.
+// on the operands, so the bits depend on neither the blocks nor the threads.
 #include "runtime/kernels/cpu/BlockedMatmul.h"
 
 #include "runtime/kernels/cpu/Copy.h"
@@ -30,9 +30,9 @@ public:
       : context(context), operands(std::move(flat)), kernel(kernel),
         format{fb::DType::F32, kernel.width}, m(operands.out.rows),
         n(operands.out.columns), k(operands.lhs.columns),
-        depth(format.sliceDepth(k)),
         blocking(chooseBlocking(operands, format, context.team.size())),
-        across(ceilDiv(n, blocking.columns)), down(ceilDiv(m, blocking.rows)),
+        depth(blocking.depth), across(ceilDiv(n, blocking.columns)),
+        down(ceilDiv(m, blocking.rows)),
         blocks(operands.batches * down * across),
         strips(ceilDiv(blocking.rows, blocking.stripRows)),
         roundsRhs(operands.rhs.dtype != operands.lhs.dtype),
@@ -225,8 +225,9 @@ private:
   MatmulOperands operands;
   StripKernel kernel;
   PanelFormat format;
-  int64_t m, n, k, depth;
+  int64_t m, n, k;
   MatmulBlocking blocking;
+  int64_t depth;
   /// Counts of blocks, and of the strips in one.
   int64_t across, down, blocks, strips;
   bool roundsRhs, stagesLhs, stagesRhs, stagesOut;

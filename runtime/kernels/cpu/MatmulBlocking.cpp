@@ -12,6 +12,11 @@ namespace {
 
 /// Whole tiles of sums, and whole tiles of a transposition.
 constexpr int64_t stripRows = 4 * MatmulStrip::tileRows;
+/// The left side is copied once for each block across. Shallower slices make
+/// the blocks wider, which pays when that copy is a transposition.
+constexpr int64_t transposingDepth = 320;
+/// With fewer tasks for each thread, strips are halved to even out the finish.
+constexpr int64_t minTasksPerThread = 16;
 /// Enough to make the packing of the right side cost nothing.
 constexpr int64_t maxBlockRows = 2048;
 /// The sums of a round, for each thread: they should stay in the L3 cache from
@@ -46,7 +51,12 @@ int64_t equalPart(int64_t size, int64_t limit, int64_t unit) {
 MatmulBlocking chooseBlocking(const MatmulOperands &operands,
                               const PanelFormat &format, int threads) {
   int64_t m = operands.out.rows, n = operands.out.columns;
-  int64_t depth = format.sliceDepth(operands.lhs.columns);
+  int64_t k = operands.lhs.columns;
+  bool transposes = operands.lhs.columnStride != 1;
+  int64_t depth =
+      transposes && !operands.packed
+          ? std::min(k, equalPart(k, transposingDepth, format.paddedRows(1)))
+          : format.sliceDepth(k);
   int64_t area = operands.batches * (m + packingCostInRows) * n;
   if (area * depth < minSharedWork)
     threads = 1;
@@ -61,7 +71,12 @@ MatmulBlocking chooseBlocking(const MatmulOperands &operands,
   columns = equalPart(n, std::min(columns, roundArea / rows), format.width);
 
   int64_t blocks = operands.batches * ceilDiv(m, rows) * ceilDiv(n, columns);
-  return {rows, columns, stripRows,
+  bool halves = threads > 1 && !transposes &&
+                blocks * rows < threads * minTasksPerThread * stripRows;
+  return {rows,
+          columns,
+          depth,
+          halves ? stripRows / 2 : stripRows,
           equalPart(blocks,
                     std::min(threads, maxRoundShares) * roundArea /
                         (rows * columns),

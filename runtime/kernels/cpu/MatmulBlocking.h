@@ -4,11 +4,13 @@
 
 namespace hpc::cpu {
 
-/// How BlockedMatmul.cpp cuts up the output. Only the last part of each kind is
+/// How BlockedMatmul.cpp cuts up a product. Only the last part of each kind is
 /// smaller.
 struct MatmulBlocking {
   /// The size of a block, which starts at a panel.
   int64_t rows, columns;
+  /// That of a slice of K. It does not depend on the threads or the caches.
+  int64_t depth;
   int64_t stripRows;
   int64_t blocksPerRound;
   /// Either one or all.

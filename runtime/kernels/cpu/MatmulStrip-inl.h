@@ -79,7 +79,9 @@ private:
       __builtin_prefetch(out + i * strip.outStride + columns - 1);
     }
 
-    Prefetcher &pending = strip.upcoming[strip.upcoming[0].done()];
+    auto &[urgent, later] = strip.upcoming;
+    Prefetcher &pending =
+        urgent.checkDone() && !later.checkDone() ? later : urgent;
     Prefetcher upcoming = pending;
     int64_t stride = strip.lhsStride;
     const float *end = lhs + strip.depth;

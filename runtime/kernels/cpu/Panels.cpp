@@ -8,10 +8,10 @@
 namespace hpc::cpu {
 
 int64_t PanelFormat::sliceDepth(int64_t k) const {
-  // Deep enough that adding to the output once per slice costs little. In f32,
-  // a tile's rows of the left side stay in the L1 cache while a panel passes.
-  // In pairs, for oneDNN, a panel leaves most of the L2 cache to the left side.
-  int64_t maxDepth = paired ? 2048 : 320;
+  // Deep enough that adding to the output once per slice costs little, while
+  // the L2 cache still holds several f32 panels, or oneDNN's one and its left
+  // side.
+  int64_t maxDepth = paired ? 2048 : 640;
   if (k <= maxDepth)
     return std::max<int64_t>(k, 1);
   // Only the last slice needs padding.

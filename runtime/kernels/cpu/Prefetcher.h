@@ -9,7 +9,8 @@
 namespace hpc::cpu {
 
 /// Brings a matrix into the L2 cache one line at a time. A step has no branch
-/// and no vector instruction, so it is free inside a loop of multiply-adds.
+/// and no vector instruction, so it costs little inside a loop of
+/// multiply-adds.
 class Prefetcher {
 public:
   /// Has nothing to fetch.
@@ -21,34 +22,43 @@ public:
     if (runs.rows * runs.columns == 0)
       return;
     uint64_t size = sizeOf(runs.dtype), pitch = runs.rowStride * size;
-    start = reinterpret_cast<uintptr_t>(runs.data);
+    address = reinterpret_cast<uintptr_t>(runs.data);
     uint64_t offset =
-        pitch % cacheLine == 0 ? start % cacheLine : cacheLine - 1;
+        pitch % cacheLine == 0 ? address % cacheLine : cacheLine - 1;
     uint64_t lines = ceilDiv(offset + runs.columns * size, cacheLine);
     reciprocal = ceilDiv(int64_t{1} << 32, lines);
     gap = pitch - lines * cacheLine;
-    last = runs.rows * lines - 1;
+    end = address + runs.rows * lines * cacheLine;
+    increment = cacheLine;
   }
 
-  [[nodiscard]] bool done() const { return line == last; }
+  /// Steps do not look for the end, as a few lines too many do no harm. Between
+  /// batches of them, this does: a prefetcher that is done stays where it is.
+  bool checkDone() {
+    if (address < end)
+      return false;
+    *this = {};
+    return true;
+  }
 
-  /// Stays on the last line when it is done.
   void step() {
-    uint64_t run = line * reciprocal >> 32;
     __builtin_prefetch(
-        reinterpret_cast<const void *>(start + line * cacheLine + run * gap),
+        reinterpret_cast<const void *>(address + (run >> 32) * gap),
         /*write=*/0, /*locality=*/2);
-    line = std::min(line + 1, last);
+    address += increment;
+    run += reciprocal;
   }
 
 private:
-  /// Readable, as a prefetch of an unmapped page walks the page tables.
-  uintptr_t start = reinterpret_cast<uintptr_t>(&cacheLine);
-  /// Of the lines in a run, with 32 bits after the point.
-  uint64_t reciprocal = 0;
+  /// As if there were no gaps. It is readable at first, since a prefetch of an
+  /// unmapped page walks the page tables.
+  uintptr_t address = reinterpret_cast<uintptr_t>(&cacheLine), end = 0;
+  uint64_t increment = 0;
+  /// The runs so far, and the share of one that a line is, with 32 bits after
+  /// the point.
+  uint64_t run = 0, reciprocal = 0;
   /// From the end of a run to the start of the next, modulo 2^64.
   uint64_t gap = 0;
-  uint64_t line = 0, last = 0;
 };
 
 } // namespace hpc::cpu

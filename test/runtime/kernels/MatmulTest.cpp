@@ -212,8 +212,8 @@ TEST_P(Matmul, SeveralRoundsOfBlocks) {
   // The last block is short in each direction.
   checkUnpacked(randomMatrix(GetParam(), 2101, 5, true),
                 randomMatrix(GetParam(), 5, 1003, false), {GetParam(), true});
-  checkUnpacked(Tensor::random(GetParam(), {3, 410, 330}),
-                Tensor::random(GetParam(), {3, 330, 470}), {GetParam(), true});
+  checkUnpacked(Tensor::random(GetParam(), {3, 410, 650}),
+                Tensor::random(GetParam(), {3, 650, 470}), {GetParam(), true});
 }
 
 TEST_P(Matmul, LongSumsStayAccurate) {
@@ -234,8 +234,8 @@ TEST_P(Matmul, LongSumsStayAccurate) {
 }
 
 TEST(MixedMatmul, RoundsAPackedF32Weight) {
-  checkPacked(Tensor::random(DType::BF16, {29, 400}),
-              Tensor::random(DType::F32, {400, 70}), false);
+  checkPacked(Tensor::random(DType::BF16, {29, 700}),
+              Tensor::random(DType::F32, {700, 70}), false);
 }
 
 TEST_P(Matmul, EveryTileOfTheWideKernel) {
@@ -247,7 +247,7 @@ TEST_P(Matmul, EveryTileOfTheWideKernel) {
                                            wideStripKernel());
         });
   };
-  forEveryForm(GetParam(), 32, 330, 107, check);
+  forEveryForm(GetParam(), 32, 650, 107, check);
   for (int64_t m = 1; m <= 7; ++m)
     for (int64_t n : {3, 8, 13, 16, 21, 24, 29, 32})
       check(Tensor::random(GetParam(), {m, 11}),
