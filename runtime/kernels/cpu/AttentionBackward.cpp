@@ -13,6 +13,21 @@
 namespace hpc::cpu {
 namespace {
 
+/// A block's keys, values and their gradients are revisited for each strip, so
+/// they should stay in the L2 cache. Within that, more keys share each strip's
+/// copy.
+constexpr int64_t cachedBytes = 320 << 10;
+
+/// The blocks that each head needs so that the threads finish together. Causal
+/// blocks cost less and less, so two for each thread are enough.
+int64_t blocksForBalance(int64_t heads, int threads) {
+  if (heads == 0 || threads == 1)
+    return 1;
+  bool lastHeadsStraggle = heads % threads != 0 && heads < 16 * threads;
+  return std::max<int64_t>(lastHeadsStraggle ? 2 : 1,
+                           ceilDiv(2 * threads, heads));
+}
+
 class AttentionBackward final : public Kernel {
 public:
   AttentionBackward(Context &context, AttentionBackwardProblem operands)
@@ -20,6 +35,7 @@ public:
         heads(problem.k.shape[0] * problem.k.shape[2]),
         keys(problem.k.shape[1]), blockKeys(chooseBlockKeys()),
         blocks(std::max<int64_t>(1, ceilDiv(keys, blockKeys))),
+        queryBytes(byteCount(problem.q.dtype, problem.q.shape)),
         progress(heads * blocks) {
     context.scratch.reserve(routines.layOut(problem, blockKeys));
     if (blocks > 1 && problem.dq.dtype != fb::DType::F32)
@@ -43,20 +59,13 @@ public:
 
 private:
   [[nodiscard]] int64_t chooseBlockKeys() const {
-    // A block's keys, values and their gradients are revisited for each strip,
-    // so they should stay in the L2 cache. Within that, more keys share each
-    // strip's copy.
-    constexpr int64_t cachedBytes = 320 << 10;
-    // Causal blocks differ in cost, so each thread needs several.
-    constexpr int64_t blocksPerThread = 4;
     // With fewer keys, a strip's copy costs more than the balance gains.
     constexpr int64_t fewestKeys = 32;
 
     int64_t bytes = keys * (3 * problem.k.shape[3] + 2 * problem.v.shape[3]) *
                     sizeof(float);
-    int64_t wanted = std::max<int64_t>(1, ceilDiv(bytes, cachedBytes));
-    if (int threads = context.team.size(); threads > 1 && heads > 0)
-      wanted = std::max(wanted, ceilDiv(threads * blocksPerThread, heads));
+    int64_t wanted = std::max(ceilDiv(bytes, cachedBytes),
+                              blocksForBalance(heads, context.team.size()));
     return roundUp(std::max(fewestKeys, ceilDiv(keys, wanted)),
                    routines.panelKeys);
   }
@@ -72,7 +81,8 @@ private:
             std::min(blockKeys, keys - firstKey),
             static_cast<float *>(carry),
             task < heads ? nullptr : &progress[task - heads],
-            &progress[task]};
+            &progress[task],
+            queryBytes > cachedBytes};
   }
 
   Context &context;
@@ -80,7 +90,7 @@ private:
   AttentionBackwardRoutines routines = attentionBackwardRoutines();
   /// Key-value heads over the whole batch.
   int64_t heads;
-  int64_t keys, blockKeys, blocks;
+  int64_t keys, blockKeys, blocks, queryBytes;
   /// By task.
   std::vector<StripCount> progress;
 };

@@ -34,7 +34,8 @@ public:
                 std::byte *scratch)
       : problem(problem), block(block), keySize(problem.k.shape[3]),
         valueSize(problem.v.shape[3]), endKey(block.firstKey + block.keys),
-        buffers(problem, block.keys, scratch), tile(problem, buffers, strip) {}
+        buffers(problem, block.keys, scratch),
+        tile(problem, buffers, strip, upcoming) {}
 
   void run() {
     loadKeys();
@@ -45,6 +46,8 @@ public:
       locateStrip(index * stripRows);
       if (block.previous && strip.keyLimit() <= block.firstKey)
         break;
+      if (block.prefetches)
+        announceStrip(index - 1);
       runStrip(++finished);
       if (strip.keyLimit() > endKey)
         block.progress->set(finished);
@@ -85,8 +88,14 @@ private:
             panelWidth};
   }
 
-  void loadKeys() {
+  HWY_NOINLINE void loadKeys() {
     forEachPanel([&](int64_t key, int64_t count) {
+      for (int64_t i = key + count;
+           block.prefetches && i < std::min(key + 2 * count, block.keys); ++i) {
+        HeadIndex next{block.batch, block.firstKey + i, block.kvHead};
+        prefetchRow(vectorAt<T>(problem.k, next), keySize);
+        prefetchRow(vectorAt<T>(problem.v, next), valueSize);
+      }
       for (auto [tensor, panels, sums] :
            {std::tuple{&problem.k, buffers.k, buffers.dk},
             {&problem.v, buffers.v, buffers.dv}}) {
@@ -108,20 +117,39 @@ private:
   }
 
   void locateStrip(int64_t firstRow) {
-    int64_t group = problem.group();
-    int64_t position = firstRow / group, member = firstRow % group;
     strip.rows = std::min(stripRows, problem.rows() - firstRow);
-    for (int64_t row = 0; row < strip.rows; ++row) {
-      HeadIndex query{block.batch, position, block.kvHead * group + member};
+    QueryCursor cursor(problem, block.batch, block.kvHead, firstRow);
+    for (int64_t row = 0; row < strip.rows; ++row, ++cursor) {
+      HeadIndex query = *cursor;
       const float *statistics = vectorAt<float>(*problem.statistics, query);
       strip.queries[row] = query;
-      strip.keyLimits[row] = problem.keyLimit(position);
+      strip.keyLimits[row] = problem.keyLimit(query.position);
       strip.maxima[row] = statistics[0];
       strip.inverseTotals[row] = statistics[1];
-      if (++member == group) {
-        member = 0;
-        ++position;
+    }
+  }
+
+  /// Queues what is touched after the current strip: strip `index`, or else
+  /// the gradients of the block's keys.
+  void announceStrip(int64_t index) {
+    upcoming.clear();
+    if (index < 0 || strip.keyLimits[0] <= block.firstKey) {
+      for (int64_t key = block.firstKey; key < endKey; ++key) {
+        HeadIndex at{block.batch, key, block.kvHead};
+        upcoming.push(vectorAt<T>(problem.dk, at), keySize);
+        upcoming.push(vectorAt<T>(problem.dv, at), valueSize);
       }
+      return;
+    }
+    QueryCursor cursor(problem, block.batch, block.kvHead, index * stripRows);
+    for (int64_t row = 0; row < stripRows; ++row, ++cursor) {
+      HeadIndex query = *cursor;
+      upcoming.push(vectorAt<T>(problem.q, query), keySize);
+      upcoming.push(vectorAt<T>(problem.dOut, query), valueSize);
+      upcoming.push(vectorAt<T>(problem.out, query), valueSize);
+      upcoming.push(vectorAt<T>(problem.dq, query), keySize);
+      if (!std::is_same_v<T, float> && block.keys < problem.k.shape[1])
+        upcoming.push(carryOf(query), keySize);
     }
   }
 
@@ -146,7 +174,7 @@ private:
     passSums();
   }
 
-  void loadQueries() {
+  HWY_NOINLINE void loadQueries() {
     for (int64_t row = 0; row < strip.rows; ++row) {
       const HeadIndex &query = strip.queries[row];
       float *g = buffers.g + row * buffers.valueStride;
@@ -159,9 +187,9 @@ private:
     }
   }
 
-  [[nodiscard]] float *carryOf(int64_t row) const {
-    return block.carry + (vectorAt<T>(problem.dq, strip.queries[row]) -
-                          static_cast<T *>(problem.dq.data));
+  [[nodiscard]] float *carryOf(const HeadIndex &query) const {
+    return block.carry +
+           (vectorAt<T>(problem.dq, query) - static_cast<T *>(problem.dq.data));
   }
 
   /// Starts the strip's dq from the sums over all earlier keys.
@@ -171,14 +199,15 @@ private:
       return;
     block.previous->await(ordinal);
     for (int64_t row = 0; row < strip.rows; ++row)
-      copyRow(carryOf(row), buffers.dq + row * buffers.keyStride, keySize);
+      copyRow(carryOf(strip.queries[row]), buffers.dq + row * buffers.keyStride,
+              keySize);
   }
 
-  void passSums() {
+  HWY_NOINLINE void passSums() {
     for (int64_t row = 0; row < strip.rows; ++row) {
       const float *sums = buffers.dq + row * buffers.keyStride;
       if (strip.keyLimit() > endKey)
-        copyRow(sums, carryOf(row), keySize);
+        copyRow(sums, carryOf(strip.queries[row]), keySize);
       else
         copyRow(sums, vectorAt<T>(problem.dq, strip.queries[row]), keySize);
     }
@@ -189,6 +218,7 @@ private:
   const int64_t keySize, valueSize, endKey;
   const BackwardBuffers buffers;
   Strip strip;
+  PrefetchQueue upcoming;
   BackwardTile tile;
 };
 

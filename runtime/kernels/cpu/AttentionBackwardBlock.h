@@ -35,6 +35,8 @@ struct KeyBlock {
   /// Of the head's previous block; null for its first.
   const StripCount *previous;
   StripCount *progress;
+  /// Whether the operands are too large to be in the L2 cache.
+  bool prefetches;
 };
 
 struct AttentionBackwardRoutines {

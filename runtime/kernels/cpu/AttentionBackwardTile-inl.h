@@ -10,6 +10,7 @@
 
 #include "runtime/kernels/cpu/AttentionMask-inl.h"
 #include "runtime/kernels/cpu/AttentionProblem.h"
+#include "runtime/kernels/cpu/PrefetchQueue.h"
 #include "runtime/kernels/cpu/Scratch.h"
 
 #if HPC_SIMD_TARGET
@@ -17,7 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace hpc::cpu::HWY_NAMESPACE {
 
 /// The depth of the products for dk and dv; a multiple of the register rows.
-inline constexpr int64_t stripRows = 48;
+inline constexpr int64_t stripRows = 72;
 
 struct Strip {
   /// One past the last key that any row may see.
@@ -33,8 +34,8 @@ struct Strip {
 
 /// A block's f32 copies and sums, in scratch memory.
 struct BackwardBuffers {
-  /// The depth of the product for dq.
-  static constexpr int64_t tileKeys = 64;
+  /// The depth of the product for dq; a multiple of the panels' width.
+  static constexpr int64_t tileKeys = 96;
   /// Rows that are an odd number of cache lines apart use all sets of a cache.
   static constexpr int64_t strideFor(int64_t size) {
     constexpr int64_t line = cacheLine / sizeof(float);
@@ -79,13 +80,13 @@ public:
   static constexpr int64_t maxKeys = BackwardBuffers::tileKeys;
 
   BackwardTile(const AttentionProblem &problem, const BackwardBuffers &buffers,
-               const Strip &strip)
-      : problem(problem), buffers(buffers), strip(strip),
+               const Strip &strip, PrefetchQueue &upcoming)
+      : problem(problem), buffers(buffers), strip(strip), upcoming(upcoming),
         keySize(problem.k.shape[3]), valueSize(problem.v.shape[3]) {}
 
   /// Moves to `count` keys from `key` on, which is at `slot` in the buffers.
   /// Returns whether any query sees one of them.
-  bool select(int64_t key, int64_t slot, int64_t count) {
+  HWY_NOINLINE bool select(int64_t key, int64_t slot, int64_t count) {
     firstKey = key;
     firstSlot = slot;
     panels = ceilDiv(count, panelWidth);
@@ -143,13 +144,19 @@ public:
           multiply({buffers.ds + row * scoreStride + begin, scoreStride, 1},
                    {buffers.scaledK + (firstSlot + begin) * stride + d, stride},
                    end - begin, KeepSums(),
-                   {buffers.dq + row * stride + d, stride}, rows);
+                   {buffers.dq + row * stride + d, stride}, rows,
+                   Prefetch{upcoming});
       }
     }
   }
 
 private:
   static constexpr int64_t scoreStride = BackwardBuffers::strideFor(maxKeys);
+
+  struct Prefetch {
+    HWY_INLINE void operator()() const { queue.issueSome(); }
+    PrefetchQueue &queue;
+  };
 
   struct Rows {
     [[nodiscard]] bool contains(int64_t row) const {
@@ -202,7 +209,8 @@ private:
                             float *keys, int64_t size, float *scores) const {
     auto [begin, end] = viewers[panel];
     multiply({queries + begin * stride, stride, 1}, keysOf(panel, keys, size),
-             size, DropSums(), scoresOf(panel, scores), end - begin);
+             size, DropSums(), scoresOf(panel, scores), end - begin,
+             Prefetch{upcoming});
   }
 
   /// sums += scores^T queries
@@ -211,10 +219,11 @@ private:
                                int64_t size) const {
     if (auto [begin, end] = viewers[panel]; begin < end)
       multiply({queries + begin * stride, 1, stride}, scoresOf(panel, scores),
-               end - begin, KeepSums(), keysOf(panel, sums, size), size);
+               end - begin, KeepSums(), keysOf(panel, sums, size), size,
+               Prefetch{upcoming});
   }
 
-  void applyMasks(int64_t panel) {
+  HWY_NOINLINE void applyMasks(int64_t panel) {
     auto [begin, end] = viewers[panel];
     int64_t first = panel * panelWidth;
     for (int64_t row = begin; problem.mask && row < end; ++row)
@@ -242,28 +251,41 @@ private:
   }
 
   /// Turns the scores into p, and g v^T into ds.
-  void weigh(int64_t panel) {
-    auto [begin, end] = viewers[panel];
-    float *p = scoresOf(panel, buffers.p).data;
-    float *ds = scoresOf(panel, buffers.ds).data;
-    const float *maxima = strip.maxima, *centres = strip.centres;
-    for (int64_t row = begin; row < end;
-         ++row, p += scoreStride, ds += scoreStride) {
-      FloatVec maximum = hn::Set(floats, maxima[row]);
-      FloatVec centre = hn::Set(floats, centres[row]);
-      for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
-        FloatVec weight =
-            expOfNonPositive(hn::Sub(hn::Load(floats, p + lane), maximum));
-        FloatVec slope = hn::Sub(hn::Load(floats, ds + lane), centre);
-        hn::Store(weight, floats, p + lane);
-        hn::Store(hn::Mul(weight, slope), floats, ds + lane);
+  HWY_NOINLINE void weigh(int64_t panel) const {
+    auto [row, end] = viewers[panel];
+    float *p = buffers.p + panel * panelWidth,
+          *ds = buffers.ds + panel * panelWidth;
+    for (; row + 2 <= end; row += 2)
+      weighRows<2>(strip, row, p, ds);
+    if (row < end)
+      weighRows<1>(strip, row, p, ds);
+  }
+
+  template <int Count>
+  static HWY_INLINE void weighRows(const Strip &strip, int64_t first, float *p,
+                                   float *ds) {
+    FloatVec weights[Count * panelVectors];
+    for (int i = 0; i < Count; ++i)
+      for (int v = 0; v < panelVectors; ++v)
+        weights[i * panelVectors + v] =
+            hn::Sub(hn::Load(floats, p + (first + i) * scoreStride + v * lanes),
+                    hn::Set(floats, strip.maxima[first + i]));
+    expOfNonPositive(weights);
+    for (int i = 0; i < Count; ++i)
+      for (int v = 0; v < panelVectors; ++v) {
+        int64_t at = (first + i) * scoreStride + v * lanes;
+        FloatVec weight = weights[i * panelVectors + v];
+        FloatVec slope = hn::Sub(hn::Load(floats, ds + at),
+                                 hn::Set(floats, strip.centres[first + i]));
+        hn::Store(weight, floats, p + at);
+        hn::Store(hn::Mul(weight, slope), floats, ds + at);
       }
-    }
   }
 
   const AttentionProblem &problem;
   const BackwardBuffers &buffers;
   const Strip &strip;
+  PrefetchQueue &upcoming;
   const int64_t keySize, valueSize;
   int64_t firstKey, firstSlot, panels;
   /// For each panel, the rows that it is multiplied with.

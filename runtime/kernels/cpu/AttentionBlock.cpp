@@ -64,7 +64,7 @@ public:
         std::byte *scratch)
       : problem(problem), block(block), scratch(scratch),
         buffers(problem, block.rows), keySize(problem.k.shape[3]),
-        valueSize(problem.v.shape[3]), group(problem.group()),
+        valueSize(problem.v.shape[3]),
         paddedRows(roundUp(block.rows, panelWidth)) {}
 
   void run() {
@@ -91,22 +91,19 @@ private:
 
   /// Lanes past the end of the block repeat its last row.
   void locateRows() {
-    int64_t position = block.firstRow / group, member = block.firstRow % group;
+    QueryCursor cursor(problem, block.batch, block.kvHead, block.firstRow);
     for (int64_t row = 0; row < paddedRows; ++row) {
-      int64_t head = block.kvHead * group + member;
-      at<int32_t>(buffers.positions)[row] = position;
-      at<T *>(buffers.queryRows)[row] = vectorOf(problem.q, position, head);
-      at<T *>(buffers.outRows)[row] = vectorOf(problem.out, position, head);
+      HeadIndex query = *cursor;
+      at<int32_t>(buffers.positions)[row] = query.position;
+      at<T *>(buffers.queryRows)[row] = vectorAt<T>(problem.q, query);
+      at<T *>(buffers.outRows)[row] = vectorAt<T>(problem.out, query);
       if (problem.statistics)
         at<float *>(buffers.statisticsRows)[row] =
-            vectorAt<float>(*problem.statistics, {block.batch, position, head});
+            vectorAt<float>(*problem.statistics, query);
       if (problem.mask)
-        at<const std::byte *>(buffers.maskRows)[row] =
-            problem.maskRow({block.batch, position, head});
-      if (row + 1 < block.rows && ++member == group) {
-        member = 0;
-        ++position;
-      }
+        at<const std::byte *>(buffers.maskRows)[row] = problem.maskRow(query);
+      if (row + 1 < block.rows)
+        ++cursor;
     }
   }
 
@@ -239,23 +236,36 @@ private:
             hn::Max(hn::Load(floats, scores + key * panelWidth + v * lanes),
                     maximum[v]);
 
+    FloatVec factor[panelVectors];
+    for (int v = 0; v < panelVectors; ++v)
+      factor[v] = hn::Sub(hn::Load(floats, maxima + v * lanes), maximum[v]);
+    expOfNonPositive(factor);
     for (int v = 0; v < panelVectors; ++v) {
-      FloatVec factor = expOfNonPositive(
-          hn::Sub(hn::Load(floats, maxima + v * lanes), maximum[v]));
-      hn::Store(factor, floats, keep + v * lanes);
+      hn::Store(factor[v], floats, keep + v * lanes);
       hn::Store(maximum[v], floats, maxima + v * lanes);
-      total[v] = hn::Mul(factor, hn::Load(floats, totals + v * lanes));
+      total[v] = hn::Mul(factor[v], hn::Load(floats, totals + v * lanes));
     }
-    for (int64_t key = 0; key < count; ++key)
-      for (int v = 0; v < panelVectors; ++v) {
-        float *score = scores + key * panelWidth + v * lanes;
-        FloatVec weight =
-            expOfNonPositive(hn::Sub(hn::Load(floats, score), maximum[v]));
-        hn::Store(weight, floats, score);
-        total[v] = hn::Add(total[v], weight);
-      }
+    int64_t key = 0;
+    for (; key + 2 <= count; key += 2)
+      weighKeys<2>(scores + key * panelWidth, maximum, total);
+    if (key < count)
+      weighKeys<1>(scores + key * panelWidth, maximum, total);
     for (int v = 0; v < panelVectors; ++v)
       hn::Store(total[v], floats, totals + v * lanes);
+  }
+
+  template <int Count>
+  static HWY_INLINE void weighKeys(float *scores, const FloatVec *maximum,
+                                   FloatVec *total) {
+    FloatVec weights[Count * panelVectors];
+    for (int i = 0; i < Count * panelVectors; ++i)
+      weights[i] = hn::Sub(hn::Load(floats, scores + i * lanes),
+                           maximum[i % panelVectors]);
+    expOfNonPositive(weights);
+    for (int i = 0; i < Count * panelVectors; ++i) {
+      hn::Store(weights[i], floats, scores + i * lanes);
+      total[i % panelVectors] = hn::Add(total[i % panelVectors], weights[i]);
+    }
   }
 
   void storeOutputs(int64_t first) {
@@ -289,7 +299,7 @@ private:
   const AttentionBlock block;
   std::byte *const scratch;
   const Buffers buffers;
-  const int64_t keySize, valueSize, group, paddedRows;
+  const int64_t keySize, valueSize, paddedRows;
 };
 
 ScratchLayout layOut(const AttentionProblem &problem, int64_t rows) {

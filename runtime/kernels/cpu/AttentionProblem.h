@@ -51,6 +51,27 @@ struct AttentionProblem {
   }
 };
 
+/// Walks the rows of one key-value head.
+class QueryCursor {
+public:
+  QueryCursor(const AttentionProblem &problem, int64_t batch, int64_t kvHead,
+              int64_t row)
+      : group(problem.group()), firstHead(kvHead * group),
+        query{batch, row / group, firstHead + row % group} {}
+
+  HeadIndex operator*() const { return query; }
+  void operator++() {
+    if (++query.head == firstHead + group) {
+      query.head = firstHead;
+      ++query.position;
+    }
+  }
+
+private:
+  int64_t group, firstHead;
+  HeadIndex query;
+};
+
 struct AttentionBackwardProblem : AttentionProblem {
   /// The gradients of out, q, k and v.
   TensorView dOut, dq, dk, dv;

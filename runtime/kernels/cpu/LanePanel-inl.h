@@ -54,12 +54,18 @@ struct ScaleSums {
   const float *byLane;
 };
 
+struct DoNothing {
+  HWY_INLINE void operator()() const {}
+};
+
 /// out[i] = start(out[i]) + sum over p of a(i, p) * panel[p], in the order of
 /// p, for the rows [first, rows).
-template <int Rows = registerRows, typename Start>
+template <int Rows = registerRows, typename Start, typename Hook = DoNothing>
 HWY_INLINE void multiply(Factors a, Panel panel, int64_t depth, Start start,
-                         Panel out, int64_t rows, int64_t first = 0) {
+                         Panel out, int64_t rows, Hook beforeTile = {},
+                         int64_t first = 0) {
   for (; first + Rows <= rows; first += Rows) {
+    beforeTile();
     float *target = out.data + first * out.stride;
     FloatVec sums[Rows][panelVectors];
     for (int i = 0; i < Rows; ++i)
@@ -84,31 +90,40 @@ HWY_INLINE void multiply(Factors a, Panel panel, int64_t depth, Start start,
   if constexpr (Rows > 1)
     if (first < rows)
       multiply<(Rows > 4 ? 4 : Rows / 2)>(a, panel, depth, start, out, rows,
-                                          first);
+                                          beforeTile, first);
 }
 
-/// e^x for x <= 0, in half the operations of a general exp. It gives exactly 1
-/// at 0, exactly 0 from -88 down, and NaN for NaN.
-HWY_INLINE FloatVec expOfNonPositive(FloatVec x) {
+/// Replaces each x <= 0 by e^x, in half the operations of a general exp. It
+/// gives exactly 1 at 0, exactly 0 from -88 down, and NaN for NaN. The vectors
+/// take each step together, since one alone would wait for its last result.
+template <int Count>
+HWY_INLINE void expOfNonPositive(FloatVec (&x)[Count]) {
   // e^x = 2^n * 2^f, with n the integer nearest to x * log2(e). The x86 maximum
   // passes on a NaN in its second operand.
-  FloatVec power =
-      hn::Max(hn::Set(floats, -127.0F),
-              hn::Mul(x, hn::Set(floats, std::numbers::log2e_v<float>)));
+  for (int i = 0; i < Count; ++i)
+    x[i] =
+        hn::Max(hn::Set(floats, -127.0F),
+                hn::Mul(x[i], hn::Set(floats, std::numbers::log2e_v<float>)));
   // This sum has no bits left for a fraction, and n's biased exponent in its
   // lowest ones.
   FloatVec shift = hn::Set(floats, 0x1.8p23F + 127);
-  FloatVec rounded = hn::Add(power, shift);
-  FloatVec fraction = hn::Sub(power, hn::Sub(rounded, shift));
-  constexpr hn::RebindToUnsigned<Floats> bits;
-  FloatVec whole =
-      hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(bits, rounded)));
+  FloatVec rounded[Count], fraction[Count];
+  for (int i = 0; i < Count; ++i) {
+    rounded[i] = hn::Add(x[i], shift);
+    fraction[i] = hn::Sub(x[i], hn::Sub(rounded[i], shift));
+    x[i] = hn::Set(floats, 0.00132647355F);
+  }
   // A minimax fit of 2^f on [-1/2, 1/2], with a relative error of 1e-7.
-  FloatVec result = hn::Set(floats, 0.00132647355F);
+  HWY_UNROLL(5)
   for (float coefficient :
        {0.00967151765F, 0.0555073395F, 0.240222424F, 0.693147004F, 1.0F})
-    result = hn::MulAdd(result, fraction, hn::Set(floats, coefficient));
-  return hn::Mul(result, whole);
+    for (int i = 0; i < Count; ++i)
+      x[i] = hn::MulAdd(x[i], fraction[i], hn::Set(floats, coefficient));
+  constexpr hn::RebindToUnsigned<Floats> bits;
+  for (int i = 0; i < Count; ++i)
+    x[i] = hn::Mul(
+        x[i],
+        hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(bits, rounded[i]))));
 }
 
 } // namespace hpc::cpu::HWY_NAMESPACE

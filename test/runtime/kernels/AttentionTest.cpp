@@ -64,6 +64,10 @@ TEST_P(Attention, SeveralBlocksOfWideHeads) {
   checkSizes({1, 130, 130, 3, 1, 128, 128});
 }
 
+TEST_P(Attention, QueriesLargerThanTheCache) {
+  checkSizes({1, 330, 40, 16, 2, 32, 8});
+}
+
 TEST_P(Attention, ScoresFarApart) {
   AttentionCase problem(GetParam(), {});
   problem.scale = 64;

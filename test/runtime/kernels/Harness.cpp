@@ -134,7 +134,9 @@ void checkOutputs(const Prepare &prepare,
   const std::vector<std::byte> start = bytesOf(outputs);
   std::vector<std::byte> onOneThread;
 
-  for (int threads : {1, 3}) {
+  for (int threads : {1, 3, 16}) {
+    if (threads == 16 && bits == Bits::SameOnEachRun)
+      break;
     SCOPED_TRACE(fmt::format("{} threads", threads));
     std::unique_ptr<Device> device = createCpuDevice(threads);
     std::unique_ptr<Kernel> kernel = prepare(*device);

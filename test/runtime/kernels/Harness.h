@@ -60,7 +60,8 @@ struct ExpectedOutput {
 
 enum class Bits : uint8_t { SameOnEachRun, SameOnAnyThreads };
 
-/// Runs the kernel on one thread and on three.
+/// Runs the kernel on one thread and on three, and on sixteen too if that must
+/// not change its bits.
 void checkOutputs(const Prepare &prepare,
                   const std::vector<ExpectedOutput> &outputs,
                   Bits bits = Bits::SameOnAnyThreads);
