@@ -27,6 +27,15 @@ class RandomProgram(Program):
         mesh = self.random.choice([[], [2], [3], [4], [2, 2], [2, 3]])
         super().__init__(mesh, last_axis_is_time=seed % 3 == 2)
         self.values = []
+        self.layers = 6
+
+    def pipeline_flags(self):
+        return [
+            f"--pp={self.random.choice([2, 3])}",
+            f"--virtual-stages={self.random.choice([1, 2])}",
+            f"--schedule={self.random.choice(['gpipe', '1f1b', 'zero-bubble'])}",
+            "--split=uniform",
+        ]
 
     def source(self, shape):
         return self.input(torch.randn(shape))
@@ -138,7 +147,9 @@ class RandomProgram(Program):
             *[self.scatter] * 3,
         ]
         self.values.append(self.source(self.sizes(3)))
-        for _ in range(steps):
+        for step in range(steps):
+            # Mostly in order, but any layers must give a right program.
+            self.layer = self.random.choice([step // 2, step // 2, step % 5])
             value = self.random.choice(moves)(self.random.choice(self.values[-3:]))
             # Large values make rounding errors large, by cancellation.
             if value.tensor.abs().max() > 8:
@@ -161,10 +172,19 @@ def test_random_program(seed, tmp_path):
 
 
 class RandomLoss(RandomProgram):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.sources = []
+
     def source(self, shape):
+        # A weight may be used again, on any stage.
+        known = [w for w in self.sources if w.shape == shape]
+        if known:
+            return self.random.choice(known)
         rank_axes = [i for i, n in enumerate(self.axis_names) if n != "microbatch"]
         spread = self.random.sample(rank_axes, self.random.randint(0, len(rank_axes)))
-        return self.weight(torch.randn(shape), spread)
+        self.sources.append(self.weight(torch.randn(shape), spread))
+        return self.sources[-1]
 
     def weighted_sum(self, x):
         factors = self.input(torch.randn(x.shape))
@@ -193,7 +213,9 @@ def test_random_gradients(seed, tmp_path):
     weights = save_tensors(program.weights, tmp_path / "weights.safetensors")
     recompute = program.random.choice(["none", "selective"])
     artifact = program.save([loss], tmp_path).compile(
-        "--train", f"--recompute={recompute}"
+        "--train",
+        f"--recompute={recompute}",
+        *(program.pipeline_flags() if seed % 2 else []),
     )
     artifact.run("--weights", weights, "--grads", tmp_path / "gradients")
 

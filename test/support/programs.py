@@ -36,6 +36,8 @@ class Program:
         if mesh and last_axis_is_time:
             self.axis_names[-1] = "microbatch"
         self.weights = {}
+        #: The number of layers that the function declares, and that of the next op.
+        self.layers = self.layer = 0
         self.inputs = []
         self.lines = []
 
@@ -59,7 +61,10 @@ class Program:
         types = ", ".join(type_of(operand.tensor) for operand in operands)
         for operand in operands:
             text = text.replace("{}", operand.name, 1)
-        self.lines.append(f"{value.name} = hpc.{text} : ({types}) -> {type_of(result)}")
+        self.lines.append(
+            f"{value.name} = hpc.{text} : ({types}) -> {type_of(result)}"
+            f" loc(fused<{{layer = {self.layer}}}>[unknown])"
+        )
         return value
 
     def place(self, value, dims):
@@ -82,9 +87,11 @@ class Program:
         )
         names = ", ".join(f'"{name}"' for name in self.axis_names)
         mesh = f"attributes {{hpc.mesh = #hpc.mesh<[{names}], {self.mesh}>}}"
+        layers = ", ".join(f'["{index}", "Layer"]' for index in range(self.layers))
         lines = [
             f"module {mesh if self.mesh else ''} {{",
-            f"func.func @forward({arguments}) -> ({ports(outputs, expected)}) {{",
+            f"func.func @forward({arguments}) -> ({ports(outputs, expected)})",
+            f"attributes {{hpc.layers = [{layers}]}} {{",
             *self.lines,
             f"return {', '.join(value.name for value in outputs)}"
             f" : {', '.join(type_of(value.tensor) for value in outputs)}",
