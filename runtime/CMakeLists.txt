@@ -33,6 +33,7 @@ add_library(
   artifact/Reader.cpp
   artifact/Validate.cpp
   artifact/ValidateOps.cpp
+  artifact/ValidateStages.cpp
   artifact/ValidateTraining.cpp
   artifact/Writer.cpp
   io/Checkpoint.cpp
@@ -57,10 +58,13 @@ add_library(
   launcher/CpuPlan.cpp
   launcher/Launcher.cpp
   launcher/StopRequest.cpp
+  transport/Channel.cpp
   transport/Exchange.cpp
   transport/Reduce.cpp
   transport/SharedMemory.cpp
-  transport/Team.cpp)
+  transport/StageLinks.cpp
+  transport/Team.cpp
+  transport/Waiter.cpp)
 target_link_libraries(hpc_ranks PUBLIC hpc_artifact)
 
 add_subdirectory(kernels)
@@ -91,6 +95,7 @@ add_library(
   driver/Run.cpp
   driver/SelectEntry.cpp
   driver/StepLog.cpp
+  driver/Trace.cpp
   driver/TrainingFlags.cpp
   driver/TrainingLoop.cpp
   driver/TrainingRun.cpp
@@ -100,6 +105,7 @@ add_library(
   executor/Program.cpp
   executor/RankWeights.cpp
   executor/TorchFallback.cpp
+  training/CompareCopies.cpp
   training/Settings.cpp
   training/StateFile.cpp
   training/Trainer.cpp)

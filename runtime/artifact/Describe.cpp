@@ -1,5 +1,6 @@
 #include "runtime/artifact/Describe.h"
 
+#include "runtime/artifact/Entries.h"
 #include "runtime/support/Shape.h"
 
 #include <algorithm>
@@ -25,6 +26,13 @@ std::string_view nameOf(fb::Optimizer optimizer) {
   return optimizer == fb::Optimizer::AdamW ? "adamw" : "sgd";
 }
 
+std::string_view nameOf(fb::TaskKind kind) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"other", "forward", "backward", "weight_gradients", "transfer"});
+  static_assert(names.size() == static_cast<size_t>(fb::TaskKind::MAX) + 1);
+  return names[static_cast<size_t>(kind)];
+}
+
 std::string opNameOf(const fb::CallT &call) {
   switch (call.op.type) {
   case fb::Op::Generated:
@@ -41,6 +49,10 @@ std::string opNameOf(const fb::CallT &call) {
     return "collect";
   case fb::Op::Update:
     return "update";
+  case fb::Op::Send:
+    return "send";
+  case fb::Op::Receive:
+    return "receive";
   case fb::Op::Collective:
     return collectiveNameOf(call.op.AsCollective()->kind);
   case fb::Op::CheckRange:
@@ -71,10 +83,11 @@ describePorts(const std::vector<std::unique_ptr<fb::PortT>> &ports) {
 
 std::vector<std::string> describeFallbacks(const fb::EntryT &entry) {
   std::vector<std::string> calls;
-  for (const auto &call : entry.calls)
-    if (call->op.AsAten() &&
-        std::ranges::find(calls, describeCall(*call)) == calls.end())
-      calls.push_back(describeCall(*call));
+  for (const fb::EntryT *stage : stagesOf(entry))
+    for (const auto &call : stage->calls)
+      if (call->op.AsAten() &&
+          std::ranges::find(calls, describeCall(*call)) == calls.end())
+        calls.push_back(describeCall(*call));
   return calls;
 }
 

@@ -11,6 +11,7 @@ namespace hpc {
 
 /// As `hpc-opt --optimizer` spells it.
 std::string_view nameOf(fb::Optimizer optimizer);
+std::string_view nameOf(fb::TaskKind kind);
 
 /// Such as "matmul", "all_reduce" or "aten::cumsum.default".
 std::string opNameOf(const fb::CallT &call);
@@ -21,7 +22,7 @@ std::string describeCall(const fb::CallT &call);
 /// Such as "input_ids i64[2, 128], mask bool[2, 128]".
 std::string describePorts(const std::vector<std::unique_ptr<fb::PortT>> &ports);
 
-/// The calls that run through LibTorch, without repeats.
+/// The calls that run through LibTorch in any stage, without repeats.
 std::vector<std::string> describeFallbacks(const fb::EntryT &entry);
 
 } // namespace hpc

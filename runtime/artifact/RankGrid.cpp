@@ -6,14 +6,17 @@
 
 namespace hpc {
 
-RankGrid::RankGrid(const fb::ArtifactT &artifact) {
+RankGrid::RankGrid(const fb::ArtifactT &artifact) : stages(artifact.stages) {
   for (const auto &axis : artifact.mesh)
     sizes.push_back(axis->size);
 }
 
-int RankGrid::rankCount() const {
-  return static_cast<int>(elementCount(sizes));
+std::string RankGrid::describeRank(int rank) const {
+  return stages == 1 ? fmt::format("rank {}", rank)
+                     : fmt::format("rank {} (stage {})", rank, stageOf(rank));
 }
+
+int RankGrid::meshSize() const { return static_cast<int>(elementCount(sizes)); }
 
 std::vector<int64_t> RankGrid::coordinates(int rank) const {
   std::vector<int64_t> result = rowMajorStrides(sizes);
@@ -72,17 +75,18 @@ bool RankGrid::isFirstReplica(const fb::PortT &port, int rank) const {
 
 std::vector<int> RankGrid::replicas(const DimShardings &sharding,
                                     int rank) const {
-  std::vector<int> axes = allAxes();
+  std::vector<int> axes(sizes.size());
+  std::iota(axes.begin(), axes.end(), 0);
   for (const auto &dim : sharding)
     for (int axis : dim->axes)
       std::erase(axes, axis);
   return group(axes, rank);
 }
 
-std::vector<int> RankGrid::allAxes() const {
-  std::vector<int> axes(sizes.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
+std::vector<int> RankGrid::allRanks() const {
+  std::vector<int> ranks(rankCount());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
 }
 
 } // namespace hpc

@@ -4,6 +4,7 @@
 #include "runtime/artifact/RankGrid.h"
 #include "runtime/artifact/Require.h"
 #include "runtime/artifact/ValidateOps.h"
+#include "runtime/artifact/ValidateStages.h"
 #include "runtime/artifact/ValidateTraining.h"
 #include "runtime/artifact/Views.h"
 
@@ -27,7 +28,9 @@ void checkType(fb::DType dtype, std::span<const int64_t> shape) {
 }
 
 void checkMesh(const fb::ArtifactT &artifact) {
-  int64_t ranks = 1;
+  int64_t ranks = artifact.stages;
+  require(ranks >= 1 && ranks <= maxRanks,
+          "its number of stages is out of range");
   checkEach("mesh axis", artifact.mesh, [&](const fb::MeshAxisT &axis) {
     ranks *= axis.size;
     require(axis.size >= 1 && ranks <= maxRanks, "its size is out of range");
@@ -35,12 +38,16 @@ void checkMesh(const fb::ArtifactT &artifact) {
 }
 
 void checkInside(const fb::ViewT &view, uint64_t bytes) {
-  require(view.offset % sizeOf(view.dtype) == 0, "it is misaligned");
+  require(view.offset % sizeOf(view.dtype) == 0 &&
+              view.slot_bytes % sizeOf(view.dtype) == 0,
+          "it is misaligned");
+  require(view.slots >= 1, "it has no slot");
   require(view.offset <= bytes, "it starts outside its arena or weight");
   if (elementCount(view.shape) == 0)
     return;
   uint64_t room = (bytes - view.offset) / sizeOf(view.dtype);
-  __uint128_t last = 0;
+  auto last = static_cast<__uint128_t>(view.slots - 1) *
+              (view.slot_bytes / sizeOf(view.dtype));
   for (size_t dim = 0; dim < view.shape.size(); ++dim) {
     require(view.strides[dim] >= 0, "it has a negative stride");
     last += static_cast<__uint128_t>(view.shape[dim] - 1) * view.strides[dim];
@@ -65,8 +72,17 @@ public:
               [&](const auto &tensor) { checkTensor(tensor); });
     checkEach("weight", artifact.weights,
               [&](const auto &weight) { checkWeight(weight); });
-    checkEach("entry", artifact.entries,
-              [&](const auto &entry) { checkEntry(entry); });
+    checkEach("entry", artifact.entries, [&](const fb::EntryT &entry) {
+      if (entry.later_stages.empty())
+        checkEntry(entry);
+      else
+        checkEach("stage", stagesOf(entry), [&](const fb::EntryT &stage) {
+          require(&stage == &entry || stage.later_stages.empty(),
+                  "it has stages of its own");
+          checkEntry(stage);
+        });
+      checkStages(entry, artifact);
+    });
   }
 
 private:
@@ -132,7 +148,8 @@ private:
       checkArenaView(*entry.training->gradient_norm);
     }
     if (const fb::EntryT *evaluation = evaluationOf(entry)) {
-      require(!evaluation->training, "its evaluation trains");
+      require(!evaluation->training && evaluation->later_stages.empty(),
+              "its evaluation trains, or has stages of its own");
       checkEach("evaluation", std::array{evaluation},
                 [&](const auto &each) { checkEntry(each); });
     }
@@ -141,6 +158,7 @@ private:
 
   void checkArenaView(const fb::ViewT &view) {
     checkView(view, /*mayBeWeight=*/false, /*mayBePacked=*/false);
+    require(view.slots == 1, "it must have one slot");
   }
 
   void checkPort(const fb::PortT &port) {
@@ -162,7 +180,7 @@ private:
     }
     require(mayBeWeight, "it must lie in the arena");
     require(view.space == fb::Space::Weight &&
-                isIndexInto(view.weight, artifact.weights),
+                isIndexInto(view.weight, artifact.weights) && view.slots == 1,
             "it has no weight");
     const fb::WeightT &weight = *artifact.weights[view.weight];
     fb::DType dtype = memoryTypeOf(artifact, weight);

@@ -128,7 +128,7 @@ void checkUpdate(const fb::CallT &call, const fb::ArtifactT &artifact) {
   require(memoryTypeOf(artifact, weight) == fb::DType::F32 &&
               holdsElements(out, fb::DType::F32, count) &&
               holdsElements(gradient, fb::DType::F32, count) &&
-              gradient.space == fb::Space::Arena,
+              gradient.space == fb::Space::Arena && gradient.slots == 1,
           "an update takes a whole f32 weight, and its gradient in the arena");
   require(holdsElements(*call.inputs[1], fb::DType::F32, 1) &&
               holdsElements(*call.inputs[2], fb::DType::F32, 1),
@@ -154,6 +154,13 @@ void checkCollective(const fb::CallT &call, const RankGrid &grid) {
           "the collective's operands do not fit together");
 }
 
+void checkTransfer(const fb::ViewT &view, int stage,
+                   const fb::ArtifactT &artifact) {
+  require(
+      isContiguous(view) && stage >= 0 && stage < artifact.stages,
+      "a send or receive takes a contiguous value, and a stage that exists");
+}
+
 } // namespace
 
 void checkOperands(const fb::CallT &call, const fb::ArtifactT &artifact) {
@@ -173,6 +180,13 @@ void checkOperands(const fb::CallT &call, const fb::ArtifactT &artifact) {
     return checkCollect(call, artifact.microbatches);
   case fb::Op::Update:
     return checkUpdate(call, artifact);
+  case fb::Op::Send:
+    checkArity(call, 1, 0);
+    return checkTransfer(*call.inputs[0], call.op.AsSend()->stage, artifact);
+  case fb::Op::Receive:
+    checkArity(call, 0, 1);
+    return checkTransfer(*call.outputs[0], call.op.AsReceive()->stage,
+                         artifact);
   case fb::Op::Collective:
     return checkCollective(call, RankGrid(artifact));
   case fb::Op::CheckRange:

@@ -66,16 +66,15 @@ void CheckpointWriter::writeDraft(Team &team, const Executor &executor) const {
 FileDigest CheckpointWriter::digestDraft(Team &team,
                                          const std::string &name) const {
   uint64_t bytes = files.at(name).bytes();
-  std::vector<int64_t> own(FileDigest::blockCount(bytes), INT64_MIN);
+  std::vector<uint64_t> own(FileDigest::blockCount(bytes));
   team.together([&] {
     File file = openDraft(name, O_RDONLY);
     for (size_t block = team.rank(); block < own.size(); block += team.size())
-      own[block] =
-          static_cast<int64_t>(FileDigest::checksumOfBlock(file, block));
+      own[block] = FileDigest::checksumOfBlock(file, block);
   });
   FileDigest digest{.bytes = bytes};
-  for (int64_t checksum : own)
-    digest.checksums.push_back(team.max(checksum));
+  for (uint64_t checksum : own)
+    digest.checksums.push_back(team.sum(checksum));
   return digest;
 }
 

@@ -25,7 +25,8 @@ public:
   /// Changes when the batches do.
   [[nodiscard]] std::string fingerprint() const;
 
-  /// Fills the inputs of `target`, which is the entry or its evaluation. With
+  /// Fills the inputs of `target`, which is the rank's stage or its evaluation.
+  /// With
   /// --data, that allocates nothing.
   [[nodiscard]] Filler bind(const fb::EntryT &target, const Executor &executor,
                             int rank) const;

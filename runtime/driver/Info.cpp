@@ -26,6 +26,8 @@ std::string describeMesh(const fb::ArtifactT &artifact) {
   for (const auto &axis : artifact.mesh)
     if (axis->size > 1)
       text += fmt::format(", {} {}", axis->name, axis->size);
+  if (artifact.stages > 1)
+    text += fmt::format(", pp {}", artifact.stages);
   if (artifact.microbatches > 1)
     text += fmt::format(", {} micro-batches", artifact.microbatches);
   return text;
@@ -65,6 +67,16 @@ std::string describeCalls(const fb::EntryT &entry) {
   return listOrNone(parts);
 }
 
+void printStage(const fb::ArtifactT &artifact, const fb::EntryT &stage) {
+  printRow("calls", describeCalls(stage));
+  MemoryPlan memory(artifact, stage, /*evaluates=*/false);
+  printRow("memory", memory.describe() + " for each rank");
+  if (uint64_t arena = plannedArenaBytes(stage, /*evaluates=*/true);
+      arena > memory.arena)
+    printRow("", fmt::format("{} of arena with --outputs or --check",
+                             describeBytes(arena)));
+}
+
 } // namespace
 
 void printInfo(const std::string &path) {
@@ -80,14 +92,12 @@ void printInfo(const std::string &path) {
     printRow("outputs", describePorts(producerOfOutputs(*entry).outputs));
     if (entry->training)
       printRow("training", describeTraining(artifact, *entry));
-    printRow("calls", describeCalls(*entry));
     printRow("fallback ops", listOrNone(describeFallbacks(*entry)));
-    MemoryPlan memory(artifact, *entry, /*evaluates=*/false);
-    printRow("memory", memory.describe() + " for each rank");
-    if (uint64_t arena = plannedArenaBytes(*entry, /*evaluates=*/true);
-        arena > memory.arena)
-      printRow("", fmt::format("{} of arena with --outputs or --check",
-                               describeBytes(arena)));
+    for (int stage = 0; stage < artifact.stages; ++stage) {
+      if (artifact.stages > 1)
+        fmt::println("stage {}", stage);
+      printStage(artifact, stageAt(*entry, stage));
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/support/Text.h"
 #include "runtime/transport/SharedMemory.h"
 
+#include <charconv>
 #include <cstdlib>
 
 namespace hpc {
@@ -46,24 +47,43 @@ std::vector<std::string> listFilesRead(const Job &job,
   return paths;
 }
 
+std::optional<uint64_t> stressSeed() {
+  const char *variable = std::getenv("HPC_STRESS");
+  std::string_view text = variable ? variable : "";
+  if (text.empty())
+    return std::nullopt;
+  uint64_t seed = 0;
+  if (std::from_chars(text.begin(), text.end(), seed).ptr != text.end())
+    throw Error("HPC_STRESS is '{}'; set it to a whole number, or unset it",
+                text);
+  return seed;
+}
+
 void requireEnoughMemory(const Job &job) {
-  MemoryPlan memory(job.artifact.table(), job.entry, job.wantsOutputs());
-  int ranks = job.grid.rankCount();
-  double needed = static_cast<double>(memory.total()) * ranks;
+  int ranks = job.grid.meshSize();
+  double needed = 0;
+  bool outputsNeedMore = false;
+  std::vector<std::string> shares;
+  for (const fb::EntryT *stage : stagesOf(job.entry)) {
+    MemoryPlan memory(job.artifact.table(), *stage, job.wantsOutputs());
+    needed += static_cast<double>(memory.total()) * ranks;
+    outputsNeedMore |= memory.arena > stage->arena_bytes;
+    shares.push_back(
+        fmt::format("{} with {}", countOf(ranks, "rank"), memory.describe()));
+  }
   std::optional<uint64_t> available = availableMemoryBytes();
   if (!available || needed <= static_cast<double>(*available))
     return;
   std::string_view remedy = "compile it for a smaller batch or in bf16";
-  if (memory.arena > job.entry.arena_bytes)
+  if (outputsNeedMore)
     remedy = "leave out --outputs and --check, compile it for a smaller batch";
   else if (job.entry.training)
     remedy = "compile it with --microbatches, --recompute or --dp-shard in "
              "place of --dp";
-  throw Error("'{}' needs {} of memory ({} with {}), but this machine has {} "
+  throw Error("'{}' needs {} of memory ({}), but this machine has {} "
               "available; {}, or use a larger machine",
               job.artifact.path(), describeBytes(needed),
-              countOf(ranks, "rank"), memory.describe(),
-              describeBytes(*available), remedy);
+              fmt::join(shares, "; "), describeBytes(*available), remedy);
 }
 
 } // namespace
@@ -80,12 +100,16 @@ Job::Job(const RunOptions &options, const ArtifactFile &artifact,
       timeout(options.timeoutSeconds), poisons(poisonRequested()),
       staging(grid.rankCount()),
       cpus(CpuPlan::forThisHost(grid.rankCount(), options.threads)),
-      measurements(artifact.table(), entry, scope.measuredSteps,
-                   options.trace.has_value(), firstMeasuredStep) {
+      measurements(artifact.table(), entry, scope.measuredSteps) {
+  if (options.trace)
+    trace.emplace(artifact.table(), entry, firstMeasuredStep,
+                  scope.measuredSteps);
   if (options.check)
     check.emplace(*options.check, producerOfOutputs(entry), grid.rankCount(),
                   options.tolerance);
   requireEnoughMemory(*this);
+  if (std::optional<uint64_t> seed = stressSeed(); grid.stageCount() > 1)
+    links.emplace(artifact.table(), entry, seed);
 }
 
 void Job::launch(const std::function<void(int rank)> &rankMain,
@@ -94,14 +118,15 @@ void Job::launch(const std::function<void(int rank)> &rankMain,
     tell("warning: these ops have no native kernel, and fall back to "
          "LibTorch:{}",
          indentedLines(fallbacks));
-  launchRanks(cpus, timeout, rankMain, stopRequest);
+  launchRanks(cpus, timeout, rankMain,
+              {stopRequest, [&](int rank) { return grid.describeRank(rank); }});
 }
 
 void Job::conclude() {
   if (results.stats)
     results.stats->append(measurements.statsJson(cpus.threadsPerRank()));
   if (results.trace)
-    results.trace->append(measurements.traceJson());
+    results.trace->append(trace->toJson());
   results.commit();
   if (options.benchSteps) {
     StepTimes times = measurements.stepTimes();
@@ -111,6 +136,9 @@ void Job::conclude() {
                  countOf(*options.benchSteps, "step"),
                  countOf(grid.rankCount(), "rank"),
                  countOf(cpus.threadsPerRank(), "thread"));
+    if (grid.stageCount() > 1)
+      fmt::println("stages are idle for {:.1f}% of a step",
+                   100 * measurements.idleShare());
   }
   if (check)
     check->conclude();
@@ -120,7 +148,8 @@ JobRank::JobRank(const Job &job, int index)
     : job(job), usage(job.measurements.usage(index)), index(index),
       transport(createSharedMemoryTransport(
           job.staging, job.grid, index,
-          {job.timeout, job.cpus.ranksHaveOwnCpus()})),
+          {job.timeout, job.cpus.ranksHaveOwnCpus()},
+          job.links ? &*job.links : nullptr)),
       executor(job.artifact, job.entry, index, job.cpus.threadsPerRank(),
                job.sources, *transport, job.wantsOutputs()) {}
 
@@ -130,6 +159,8 @@ void JobRank::start() {
 }
 
 void JobRank::deliverOutputs() const {
+  if (job.grid.stageOf(index) != job.grid.stageCount() - 1)
+    return;
   const auto &outputs = producerOfOutputs(job.entry).outputs;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const fb::PortT &port = *outputs[i];
@@ -143,7 +174,7 @@ void JobRank::deliverOutputs() const {
 }
 
 void JobRank::recordUsage() const {
-  MemoryPlan memory(job.artifact.table(), job.entry, job.wantsOutputs());
+  MemoryPlan memory(job.artifact.table(), executor.stage(), job.wantsOutputs());
   usage.weightBytes = executor.weightBytes();
   usage.momentBytes = memory.moments;
   usage.arenaBytes = memory.arena;

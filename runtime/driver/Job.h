@@ -6,8 +6,9 @@
 #include "runtime/driver/Measurements.h"
 #include "runtime/driver/OutputCheck.h"
 #include "runtime/driver/ResultFiles.h"
+#include "runtime/driver/Trace.h"
 #include "runtime/launcher/Launcher.h"
-#include "runtime/transport/Exchange.h"
+#include "runtime/transport/StageLinks.h"
 
 namespace hpc {
 
@@ -53,8 +54,10 @@ private:
   const bool poisons;
   std::optional<OutputCheck> check;
   Staging staging;
+  std::optional<StageLinks> links;
   CpuPlan cpus;
   Measurements measurements;
+  std::optional<Trace> trace;
 };
 
 /// One rank of a job, in its own process.
@@ -71,12 +74,16 @@ public:
   template <typename Run>
   double measureStep(int64_t step, Run run) {
     poison(executor);
-    int64_t measured = step - job.firstMeasuredStep;
     uint64_t sentBefore = transport->bytesSent();
+    std::chrono::nanoseconds idleBefore = transport->timeIdle();
     auto begin = std::chrono::steady_clock::now();
-    run(job.measurements.timeline(index, measured));
+    run(job.trace ? job.trace->timeline(index, step)
+                  : std::span<Executor::TimePoint>());
     double milliseconds = millisecondsSince(begin);
-    job.measurements.record(index, measured, milliseconds);
+    job.measurements.record(
+        index, step - job.firstMeasuredStep,
+        {milliseconds,
+         Milliseconds(transport->timeIdle() - idleBefore).count()});
     usage.bytesSentPerStep = transport->bytesSent() - sentBefore;
     return milliseconds;
   }

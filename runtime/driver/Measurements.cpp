@@ -1,115 +1,80 @@
 #include "runtime/driver/Measurements.h"
 
 #include "runtime/artifact/Describe.h"
-
-#include <fmt/format.h>
-#include <nlohmann/json.hpp>
+#include "runtime/driver/JsonText.h"
 
 #include <algorithm>
-
-using nlohmann::json;
+#include <numeric>
 
 namespace hpc {
-namespace {
-
-using Microseconds = std::chrono::duration<double, std::micro>;
-
-/// A module's name need not be valid UTF-8.
-std::string toText(const json &value, int indent) {
-  return value.dump(indent, ' ', false, json::error_handler_t::replace) + '\n';
-}
-
-std::vector<const fb::CallT *> unrollCalls(const fb::ArtifactT &artifact,
-                                           const fb::EntryT &entry) {
-  std::vector<const fb::CallT *> calls;
-  walkStep(
-      entry, artifact.microbatches, [](int) {},
-      [&](size_t call) { calls.push_back(entry.calls[call].get()); });
-  return calls;
-}
-
-} // namespace
 
 Measurements::Measurements(const fb::ArtifactT &artifact,
-                           const fb::EntryT &entry, int64_t steps, bool traced,
-                           int64_t firstStep)
-    : entry(entry), ranks(RankGrid(artifact).rankCount()), steps(steps),
-      firstStep(firstStep), timedSteps(std::min(steps, maxTimedSteps)),
-      tracedSteps(traced ? std::min(steps, maxTracedSteps) : 0),
-      tracedCalls(traced ? unrollCalls(artifact, entry)
-                         : std::vector<const fb::CallT *>()),
-      usages(ranks), stepMs(ranks * timedSteps),
-      timelines(ranks * tracedSteps * (tracedCalls.size() + 1)) {}
+                           const fb::EntryT &entry, int64_t steps)
+    : entry(entry), grid(artifact), steps(steps),
+      timedSteps(std::min(steps, maxTimedSteps)), usages(grid.rankCount()),
+      times(grid.rankCount() * timedSteps) {}
 
-std::span<Executor::TimePoint> Measurements::timeline(int rank,
-                                                      int64_t step) const {
-  if (step < steps - tracedSteps)
-    return {};
-  size_t length = tracedCalls.size() + 1;
-  return timelines.slice((rank * tracedSteps + step % tracedSteps) * length,
-                         length);
+void Measurements::record(int rank, int64_t step, RankTime time) const {
+  if (step >= 0)
+    times[rank * timedSteps + step % timedSteps] = time;
 }
 
-void Measurements::record(int rank, int64_t step, double milliseconds) const {
-  if (step >= 0)
-    stepMs[rank * timedSteps + step % timedSteps] = milliseconds;
+std::vector<double> Measurements::slowestTimes() const {
+  std::vector<double> slowest(timedSteps);
+  for (int rank = 0; rank < grid.rankCount(); ++rank)
+    for (int64_t step = 0; step < timedSteps; ++step)
+      slowest[step] =
+          std::max(slowest[step], times[rank * timedSteps + step].totalMs);
+  return slowest;
 }
 
 StepTimes Measurements::stepTimes() const {
-  std::vector<double> slowest(timedSteps);
-  for (int rank = 0; rank < ranks; ++rank)
-    for (int64_t step = 0; step < timedSteps; ++step)
-      slowest[step] = std::max(slowest[step], stepMs[rank * timedSteps + step]);
+  std::vector<double> slowest = slowestTimes();
   std::ranges::sort(slowest);
   return {(slowest[(timedSteps - 1) / 2] + slowest[timedSteps / 2]) / 2,
           slowest.front(), slowest.back()};
 }
 
-std::string Measurements::statsJson(int threads) const {
-  StepTimes times = stepTimes();
-  json stats = {{"median_ms", times.medianMs},
-                {"min_ms", times.minMs},
-                {"max_ms", times.maxMs},
-                {"steps", steps},
-                {"threads", threads},
-                {"fallback_ops", describeFallbacks(entry)}};
-  for (const RankUsage &usage : usages.slice(0, ranks)) {
-    stats["ranks"].push_back({{"peak_rss_bytes", usage.peakResidentBytes},
-                              {"parameter_bytes", usage.weightBytes},
-                              {"arena_bytes", usage.arenaBytes},
-                              {"bytes_sent", usage.bytesSentPerStep},
-                              {"load_ms", usage.loadMs}});
-    if (entry.training)
-      stats["ranks"].back()["optimizer_bytes"] = usage.momentBytes;
-  }
-  return toText(stats, 2);
+double Measurements::idleShareOf(int rank) const {
+  double busyMs = 0;
+  for (RankTime time : times.slice(rank * timedSteps, timedSteps))
+    busyMs += time.totalMs - time.idleMs;
+  std::vector<double> slowest = slowestTimes();
+  return 1 - busyMs / std::reduce(slowest.begin(), slowest.end());
 }
 
-std::string Measurements::traceJson() const {
-  json events = json::array();
-  for (int rank = 0; rank < ranks; ++rank) {
-    events.push_back({{"ph", "M"},
-                      {"name", "process_name"},
-                      {"pid", rank},
-                      {"args", {{"name", fmt::format("rank {}", rank)}}}});
-    for (int64_t step = steps - tracedSteps; step < steps; ++step) {
-      std::span<Executor::TimePoint> times = timeline(rank, step);
-      for (size_t i = 0; i < tracedCalls.size(); ++i) {
-        const fb::CallT &call = *tracedCalls[i];
-        events.push_back(
-            {{"ph", "X"},
-             {"name", opNameOf(call)},
-             {"cat", fb::EnumNameOp(call.op.type)},
-             {"pid", rank},
-             {"tid", rank},
-             {"ts", Microseconds(times[i] - origin).count()},
-             {"dur", Microseconds(times[i + 1] - times[i]).count()},
-             {"args",
-              {{"module", call.module_path}, {"step", firstStep + step}}}});
-      }
+double Measurements::idleShare() const {
+  double sum = 0;
+  for (int rank = 0; rank < grid.rankCount(); ++rank)
+    sum += idleShareOf(rank);
+  return sum / grid.rankCount();
+}
+
+std::string Measurements::statsJson(int threads) const {
+  StepTimes step = stepTimes();
+  nlohmann::json stats = {
+      {"median_ms", step.medianMs}, {"min_ms", step.minMs},
+      {"max_ms", step.maxMs},       {"steps", steps},
+      {"threads", threads},         {"fallback_ops", describeFallbacks(entry)}};
+  bool isPipeline = grid.stageCount() > 1;
+  if (isPipeline)
+    stats["idle_share"] = idleShare();
+  for (int rank = 0; rank < grid.rankCount(); ++rank) {
+    const RankUsage &usage = usages[rank];
+    nlohmann::json &fields =
+        stats["ranks"][rank] = {{"peak_rss_bytes", usage.peakResidentBytes},
+                                {"parameter_bytes", usage.weightBytes},
+                                {"arena_bytes", usage.arenaBytes},
+                                {"bytes_sent", usage.bytesSentPerStep},
+                                {"load_ms", usage.loadMs}};
+    if (entry.training)
+      fields["optimizer_bytes"] = usage.momentBytes;
+    if (isPipeline) {
+      fields["stage"] = grid.stageOf(rank);
+      fields["idle_share"] = idleShareOf(rank);
     }
   }
-  return toText({{"traceEvents", std::move(events)}}, -1);
+  return toJsonText(stats, 2);
 }
 
 } // namespace hpc

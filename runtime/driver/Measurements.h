@@ -5,11 +5,18 @@
 
 namespace hpc {
 
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
 inline double millisecondsSince(Executor::TimePoint start) {
-  return std::chrono::duration<double, std::milli>(
-             std::chrono::steady_clock::now() - start)
-      .count();
+  return Milliseconds(std::chrono::steady_clock::now() - start).count();
 }
+
+/// One rank's time in one step.
+struct RankTime {
+  double totalMs;
+  /// The part of it spent waiting for other stages.
+  double idleMs;
+};
 
 struct RankUsage {
   uint64_t peakResidentBytes;
@@ -31,39 +38,32 @@ struct StepTimes {
 class Measurements {
 public:
   static constexpr int64_t maxTimedSteps = 1 << 18;
-  static constexpr int64_t maxTracedSteps = 10;
 
-  /// Measures `steps` steps, the first of which the trace calls `firstStep`.
   Measurements(const fb::ArtifactT &artifact, const fb::EntryT &entry,
-               int64_t steps, bool traced, int64_t firstStep);
+               int64_t steps);
 
   [[nodiscard]] RankUsage &usage(int rank) const { return usages[rank]; }
-  /// Both count the measured steps from 0; those before are the warm-up. The
-  /// timeline is empty unless the step is to be traced.
-  [[nodiscard]] std::span<Executor::TimePoint> timeline(int rank,
-                                                        int64_t step) const;
-  void record(int rank, int64_t step, double milliseconds) const;
+  /// The measured steps count from 0; those before are the warm-up.
+  void record(int rank, int64_t step, RankTime time) const;
 
   /// A step takes as long as its slowest rank.
   [[nodiscard]] StepTimes stepTimes() const;
   [[nodiscard]] std::string statsJson(int threads) const;
-  /// In the Trace Event format, which Perfetto opens.
-  [[nodiscard]] std::string traceJson() const;
+  /// The part of a step in which a rank waits for another stage, or for the
+  /// step to end; the mean over all ranks.
+  [[nodiscard]] double idleShare() const;
 
 private:
+  [[nodiscard]] std::vector<double> slowestTimes() const;
+  [[nodiscard]] double idleShareOf(int rank) const;
+
   const fb::EntryT &entry;
-  int ranks;
+  RankGrid grid;
   int64_t steps;
-  int64_t firstStep;
   int64_t timedSteps;
-  int64_t tracedSteps;
-  /// In the order they run, once for each micro-batch.
-  std::vector<const fb::CallT *> tracedCalls;
-  Executor::TimePoint origin = std::chrono::steady_clock::now();
   SharedArray<RankUsage> usages;
-  /// Both by rank, then by step.
-  SharedArray<double> stepMs;
-  SharedArray<Executor::TimePoint> timelines;
+  /// By rank, then by step.
+  SharedArray<RankTime> times;
 };
 
 } // namespace hpc

@@ -10,16 +10,20 @@ namespace {
 
 void runForwardRank(const Job &job, int index) {
   JobRank rank(job, index);
-  job.feed.bind(job.entry, rank.executor, index)(/*step=*/1);
+  job.feed.bind(rank.executor.stage(), rank.executor, index)(/*step=*/1);
   // Every repeat draws the random numbers of a training run's first step.
   rank.executor.setSeed(job.options.seed, /*step=*/1);
   rank.start();
 
   const std::optional<int64_t> &timed = job.options.benchSteps;
   for (int64_t step = timed ? 1 - benchWarmUpSteps : 1;
-       step <= timed.value_or(1); ++step)
+       step <= timed.value_or(1); ++step) {
+    // Otherwise early stages would run ahead, into the next step.
+    if (job.grid.stageCount() > 1)
+      rank.transport->barrier("the barrier between two steps");
     rank.measureStep(step,
                      [&](auto timeline) { rank.executor.step(timeline); });
+  }
   rank.deliverOutputs();
   rank.recordUsage();
 }
@@ -33,7 +37,7 @@ void runForward(const RunOptions &options, const ArtifactFile &artifact,
   if (!options.benchSteps && !job.wantsOutputs() && !options.stats &&
       !options.trace)
     fmt::println("Computed {}; give --outputs to keep the result.",
-                 describePorts(job.entry.outputs));
+                 describePorts(producerOfOutputs(job.entry).outputs));
 }
 
 } // namespace

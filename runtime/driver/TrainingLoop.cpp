@@ -2,6 +2,7 @@
 
 #include "runtime/driver/Progress.h"
 #include "runtime/support/Console.h"
+#include "runtime/training/CompareCopies.h"
 
 #include <fmt/ranges.h>
 
@@ -20,9 +21,8 @@ public:
   TrainingLoop(const Job &job, const TrainingContext &context, int index)
       : job(job), context(context), rank(job, index),
         team(*rank.transport, job.grid, index),
-        trainer(job.artifact.table(), job.entry, index, rank.executor,
-                context.settings),
-        fillInputs(job.feed.bind(job.entry, rank.executor, index)),
+        trainer(job.artifact.table(), index, rank.executor, context.settings),
+        fillInputs(job.feed.bind(rank.executor.stage(), rank.executor, index)),
         log(index == 0 ? context.log : nullptr) {
     if (context.resumed)
       trainer.resume(context.resumed->position(), context.resumed->moments());
@@ -46,6 +46,9 @@ public:
     if (context.checkpoints && stepsSaved < stepsDone() &&
         failedSaves < maxFailedSavesInARow)
       noteFailureOf([&] { saveCheckpoint(); });
+    noteFailureOf([&] {
+      compareCopies(job.artifact.table(), job.entry, rank.executor, team);
+    });
     if (log && log->failure())
       failures.push_back(*log->failure());
 
@@ -107,7 +110,8 @@ private:
 
   /// The outputs are those of the weights that the step starts from.
   void evaluate(int64_t step) {
-    job.feed.bind(*evaluationOf(job.entry), rank.executor, rank.index)(step);
+    job.feed.bind(*evaluationOf(rank.executor.stage()), rank.executor,
+                  rank.index)(step);
     rank.poison(*rank.executor.evaluation());
     trainer.evaluate();
     team.together([&] { rank.deliverOutputs(); });

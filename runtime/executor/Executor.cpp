@@ -11,17 +11,18 @@ namespace hpc {
 Executor::Executor(const ArtifactFile &artifact, const fb::EntryT &entry,
                    int rank, int threads, const TensorSources &sources,
                    Transport &transport, bool evaluates)
-    : entry(entry), threads(threads), transport(transport),
+    : ownStage(stageAt(entry, RankGrid(artifact.table()).stageOf(rank))),
+      threads(threads), transport(transport),
       coordinates(RankGrid(artifact.table()).coordinates(rank)),
       device(createCpuDevice(threads)),
-      rankWeights(artifact.table(), entry, rank, sources, *device),
-      arena(Mapping::createPrivate(plannedArenaBytes(entry, evaluates))) {
+      rankWeights(artifact.table(), ownStage, rank, sources, *device),
+      arena(Mapping::createPrivate(plannedArenaBytes(ownStage, evaluates))) {
   if (std::vector<std::byte> code = artifact.readCode(); !code.empty())
     device->loadCode(code);
   int microbatches = artifact.table().microbatches;
-  program.emplace(prepare(entry, microbatches));
-  if (evaluates && evaluationOf(entry))
-    evaluator.emplace(prepare(*evaluationOf(entry), microbatches));
+  program.emplace(prepare(ownStage, microbatches));
+  if (evaluates && evaluationOf(ownStage))
+    evaluator.emplace(prepare(*evaluationOf(ownStage), microbatches));
 }
 
 std::byte *Executor::dataOf(const fb::ViewT &view) const {
@@ -32,25 +33,28 @@ std::byte *Executor::dataOf(const fb::ViewT &view) const {
 }
 
 std::vector<TensorView>
-Executor::bind(const std::vector<std::unique_ptr<fb::ViewT>> &views) const {
+Executor::bind(const std::vector<std::unique_ptr<fb::ViewT>> &views,
+               int microbatch) const {
   std::vector<TensorView> bound;
   bound.reserve(views.size());
   for (const auto &view : views)
-    bound.push_back({dataOf(*view), view->dtype, view->shape, view->strides});
+    bound.push_back(
+        {dataOf(*view) + microbatch % view->slots * view->slot_bytes,
+         view->dtype, view->shape, view->strides});
   return bound;
 }
 
 Program Executor::prepare(const fb::EntryT &source, int microbatches) {
-  std::vector<std::unique_ptr<Kernel>> kernels;
-  kernels.reserve(source.calls.size());
-  for (const auto &call : source.calls)
-    kernels.push_back(prepare(*call));
-  return {source, microbatches, *device, arena.data(), std::move(kernels)};
+  return {source, microbatches, *device, arena.data(),
+          [this](const fb::CallT &call, int microbatch) {
+            return prepare(call, microbatch);
+          }};
 }
 
-std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call) {
-  std::vector<TensorView> inputs = bind(call.inputs);
-  std::vector<TensorView> outputs = bind(call.outputs);
+std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call,
+                                          int microbatch) {
+  std::vector<TensorView> inputs = bind(call.inputs, microbatch);
+  std::vector<TensorView> outputs = bind(call.outputs, microbatch);
   switch (call.op.type) {
   case fb::Op::Generated: {
     const fb::GeneratedT &op = *call.op.AsGenerated();
@@ -82,6 +86,10 @@ std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call) {
   case fb::Op::Collective:
     return transport.prepare(*call.op.AsCollective(), inputs[0], outputs[0],
                              "the collective " + describeCall(call));
+  case fb::Op::Send:
+    return transport.prepareSend(call.op.AsSend()->stage, inputs[0]);
+  case fb::Op::Receive:
+    return transport.prepareReceive(call.op.AsReceive()->stage, outputs[0]);
   case fb::Op::CheckRange:
     return prepareCheckRange(*call.op.AsCheckRange(), inputs[0]);
   case fb::Op::Aten:
@@ -109,7 +117,7 @@ Executor::prepareMatmul(const fb::CallT &call,
 std::unique_ptr<Kernel>
 Executor::prepareUpdate(int weight, std::span<const TensorView> inputs,
                         const TensorView &out) {
-  fb::Optimizer optimizer = entry.training->optimizer;
+  fb::Optimizer optimizer = ownStage.training->optimizer;
   UpdateOperands operands{inputs[0], inputs[1], inputs[2], out};
   for (int i = 0; i < momentCount(optimizer); ++i)
     operands.moments.emplace_back(out).data = rankWeights.moment(weight, i);

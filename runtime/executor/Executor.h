@@ -23,6 +23,9 @@ public:
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
+  /// The part of the entry that this rank runs: all of it, unless it has
+  /// stages.
+  [[nodiscard]] const fb::EntryT &stage() const { return ownStage; }
   [[nodiscard]] std::byte *dataOf(const fb::ViewT &view) const;
   /// The rank's shard of an input or output.
   [[nodiscard]] std::byte *dataOf(const fb::PortT &port) const {
@@ -45,13 +48,14 @@ public:
     return evaluator ? &*evaluator : nullptr;
   }
   /// Frees the memory that only the evaluation uses, until that runs again.
-  void trimArena() const { arena.discardFrom(entry.arena_bytes); }
+  void trimArena() const { arena.discardFrom(ownStage.arena_bytes); }
 
 private:
   [[nodiscard]] std::vector<TensorView>
-  bind(const std::vector<std::unique_ptr<fb::ViewT>> &views) const;
+  bind(const std::vector<std::unique_ptr<fb::ViewT>> &views,
+       int microbatch) const;
   Program prepare(const fb::EntryT &source, int microbatches);
-  std::unique_ptr<Kernel> prepare(const fb::CallT &call);
+  std::unique_ptr<Kernel> prepare(const fb::CallT &call, int microbatch);
   std::unique_ptr<Kernel> prepareMatmul(const fb::CallT &call,
                                         std::span<const TensorView> inputs,
                                         const TensorView &out);
@@ -59,7 +63,7 @@ private:
                                         std::span<const TensorView> inputs,
                                         const TensorView &out);
 
-  const fb::EntryT &entry;
+  const fb::EntryT &ownStage;
   int threads;
   Transport &transport;
   std::vector<int64_t> coordinates;

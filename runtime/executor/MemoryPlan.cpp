@@ -7,16 +7,16 @@
 
 namespace hpc {
 
-uint64_t plannedArenaBytes(const fb::EntryT &entry, bool evaluates) {
-  return std::max(entry.arena_bytes,
-                  evaluates ? producerOfOutputs(entry).arena_bytes : 0);
+uint64_t plannedArenaBytes(const fb::EntryT &stage, bool evaluates) {
+  const fb::EntryT *evaluation = evaluates ? evaluationOf(stage) : nullptr;
+  return std::max(stage.arena_bytes, evaluation ? evaluation->arena_bytes : 0);
 }
 
-MemoryPlan::MemoryPlan(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+MemoryPlan::MemoryPlan(const fb::ArtifactT &artifact, const fb::EntryT &stage,
                        bool evaluates)
-    : weights(plannedWeightBytes(artifact, entry)),
-      moments(plannedMomentBytes(artifact, entry)),
-      arena(plannedArenaBytes(entry, evaluates)) {}
+    : weights(plannedWeightBytes(artifact, stage)),
+      moments(plannedMomentBytes(artifact, stage)),
+      arena(plannedArenaBytes(stage, evaluates)) {}
 
 std::string MemoryPlan::describe() const {
   return fmt::format(

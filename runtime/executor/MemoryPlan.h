@@ -7,11 +7,11 @@
 namespace hpc {
 
 /// The evaluation never runs during a step, so the two share their memory.
-uint64_t plannedArenaBytes(const fb::EntryT &entry, bool evaluates);
+uint64_t plannedArenaBytes(const fb::EntryT &stage, bool evaluates);
 
-/// The bytes that each rank needs for an entry point.
+/// The bytes that each rank of a stage needs.
 struct MemoryPlan {
-  MemoryPlan(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+  MemoryPlan(const fb::ArtifactT &artifact, const fb::EntryT &stage,
              bool evaluates);
 
   [[nodiscard]] uint64_t total() const { return weights + moments + arena; }

@@ -11,11 +11,11 @@
 namespace hpc {
 namespace {
 
-std::vector<std::span<std::byte>> findScratch(const fb::EntryT &entry,
+std::vector<std::span<std::byte>> findScratch(const fb::EntryT &stage,
                                               std::byte *arena) {
   std::vector<std::pair<uint64_t, uint64_t>> taken = {
-      {entry.arena_bytes, entry.arena_bytes}};
-  for (const auto &input : entry.inputs) {
+      {stage.arena_bytes, stage.arena_bytes}};
+  for (const auto &input : stage.inputs) {
     const fb::ViewT &view = *input->view;
     taken.emplace_back(view.offset,
                        view.offset + byteCount(view.dtype, view.shape));
@@ -31,12 +31,29 @@ std::vector<std::span<std::byte>> findScratch(const fb::EntryT &entry,
   return gaps;
 }
 
+/// After how many micro-batches the call's operands are in the same slots
+/// again.
+int64_t slotPeriodOf(const fb::CallT &call, int64_t microbatches) {
+  int64_t period = 1;
+  for (const auto *views : {&call.inputs, &call.outputs})
+    for (const auto &view : *views)
+      period = std::min(std::lcm(period, view->slots), microbatches);
+  return period;
+}
+
 } // namespace
 
-Program::Program(const fb::EntryT &entry, int microbatches, Device &device,
-                 std::byte *arena, std::vector<std::unique_ptr<Kernel>> kernels)
-    : entry(entry), microbatches(microbatches), device(device), arena(arena),
-      scratch(findScratch(entry, arena)), kernels(std::move(kernels)) {}
+Program::Program(const fb::EntryT &stage, int microbatches, Device &device,
+                 std::byte *arena, const Prepare &prepare)
+    : stage(stage), microbatches(microbatches), device(device), arena(arena),
+      scratch(findScratch(stage, arena)) {
+  for (const auto &call : stage.calls)
+    kernels.emplace_back(slotPeriodOf(*call, microbatches));
+  walkStep(stage, microbatches, [&](size_t call, int microbatch) {
+    if (std::unique_ptr<Kernel> &kernel = kernelOf(call, microbatch); !kernel)
+      kernel = prepare(*stage.calls[call], microbatch);
+  });
+}
 
 void Program::setSeed(uint64_t seed, int64_t step) {
   // Hashed, so that neighbouring seeds and steps give unrelated keys.
@@ -45,20 +62,19 @@ void Program::setSeed(uint64_t seed, int64_t step) {
 }
 
 void Program::run(std::span<TimePoint> timeline) {
-  if (entry.seed)
-    std::memcpy(arena + entry.seed->offset, &randomKey, sizeof(randomKey));
+  if (stage.seed)
+    std::memcpy(arena + stage.seed->offset, &randomKey, sizeof(randomKey));
   auto nextTime = timeline.begin();
   auto recordTime = [&] {
     if (nextTime != timeline.end())
       *nextTime++ = std::chrono::steady_clock::now();
   };
   recordTime();
-  walkStep(
-      entry, microbatches, [&](int index) { device.setMicrobatch(index); },
-      [&](size_t call) {
-        kernels[call]->run();
-        recordTime();
-      });
+  walkStep(stage, microbatches, [&](size_t call, int microbatch) {
+    device.setMicrobatch(microbatch);
+    kernelOf(call, microbatch)->run();
+    recordTime();
+  });
 }
 
 void Program::poison() {

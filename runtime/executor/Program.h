@@ -6,14 +6,17 @@
 
 namespace hpc {
 
-/// An entry's calls as kernels that are bound to one arena.
+/// A stage's calls as kernels that are bound to one arena.
 class Program {
 public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  /// `kernels` has one for each call.
-  Program(const fb::EntryT &entry, int microbatches, Device &device,
-          std::byte *arena, std::vector<std::unique_ptr<Kernel>> kernels);
+  /// Binds a call to its operands' slots for a micro-batch.
+  using Prepare =
+      std::function<std::unique_ptr<Kernel>(const fb::CallT &, int microbatch)>;
+
+  Program(const fb::EntryT &stage, int microbatches, Device &device,
+          std::byte *arena, const Prepare &prepare);
 
   /// Keys the random numbers of the runs that follow. Steps count from 1.
   void setSeed(uint64_t seed, int64_t step);
@@ -26,13 +29,18 @@ public:
   void poison();
 
 private:
-  const fb::EntryT &entry;
+  std::unique_ptr<Kernel> &kernelOf(size_t call, int microbatch) {
+    return kernels[call][microbatch % kernels[call].size()];
+  }
+
+  const fb::EntryT &stage;
   int microbatches;
   Device &device;
   std::byte *arena;
   /// The parts of the arena that hold no input.
   std::vector<std::span<std::byte>> scratch;
-  std::vector<std::unique_ptr<Kernel>> kernels;
+  /// By call, and then by micro-batch up to where the slots repeat.
+  std::vector<std::vector<std::unique_ptr<Kernel>>> kernels;
   uint64_t randomKey = 0;
 };
 

@@ -51,34 +51,33 @@ std::string describeMisfit(const TensorInfo *given,
 }
 
 uint64_t plannedWeightBytes(const fb::ArtifactT &artifact,
-                            const fb::EntryT &entry) {
+                            const fb::EntryT &stage) {
   uint64_t bytes = 0;
-  for (auto [index, call] : weightsUsedBy(entry))
+  for (auto [index, call] : weightsUsedBy(stage))
     bytes += shardBytes(artifact, index);
   return bytes;
 }
 
 uint64_t plannedMomentBytes(const fb::ArtifactT &artifact,
-                            const fb::EntryT &entry) {
+                            const fb::EntryT &stage) {
   uint64_t bytes = 0;
-  for (const auto &[tensor, windows] : tensorsTrainedBy(artifact, entry))
-    for (TrainedWeight window : windows)
-      bytes += momentCount(entry.training->optimizer) *
-               shardBytes(artifact, window.weight);
+  for (int weight : weightsUpdatedBy(stage))
+    bytes +=
+        momentCount(stage.training->optimizer) * shardBytes(artifact, weight);
   return bytes;
 }
 
-RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry,
+RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &stage,
                          int rank, const TensorSources &sources, Device &device)
     : loaded(artifact.weights.size()) {
-  std::map<int, const fb::CallT *> used = weightsUsedBy(entry);
+  std::map<int, const fb::CallT *> used = weightsUsedBy(stage);
   uint64_t plainBytes = 0;
   for (auto [index, call] : used)
     if (!artifact.weights[index]->packable)
       plainBytes += roundUp(shardBytes(artifact, index), weightAlignment);
   memory = Mapping::createPrivate(plainBytes);
-  if (entry.training)
-    reserveMoments(artifact, entry);
+  if (stage.training)
+    reserveMoments(artifact, stage);
 
   RankGrid grid(artifact);
   std::byte *next = memory.data();
@@ -100,14 +99,12 @@ RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry,
 }
 
 void RankWeights::reserveMoments(const fb::ArtifactT &artifact,
-                                 const fb::EntryT &entry) {
+                                 const fb::EntryT &stage) {
   uint64_t end = 0;
-  for (const auto &[tensor, windows] : tensorsTrainedBy(artifact, entry)) {
-    for (TrainedWeight window : windows) {
-      for (int i = 0; i < momentCount(entry.training->optimizer); ++i) {
-        loaded[window.weight].momentOffsets.push_back(end);
-        end += roundUp(shardBytes(artifact, window.weight), weightAlignment);
-      }
+  for (int weight : weightsUpdatedBy(stage)) {
+    for (int i = 0; i < momentCount(stage.training->optimizer); ++i) {
+      loaded[weight].momentOffsets.push_back(end);
+      end += roundUp(shardBytes(artifact, weight), weightAlignment);
     }
   }
   moments = Mapping::createPrivate(end);

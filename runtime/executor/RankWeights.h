@@ -18,18 +18,18 @@ bool fitsTensor(const TensorInfo &given, const fb::StoredTensorT &tensor);
 std::string describeMisfit(const TensorInfo *given,
                            const fb::StoredTensorT &tensor);
 
-/// What one rank holds of the entry's weights, before any padding that packing
+/// What one rank holds of the stage's weights, before any padding that packing
 /// adds, and of the optimizer's state.
 uint64_t plannedWeightBytes(const fb::ArtifactT &artifact,
-                            const fb::EntryT &entry);
+                            const fb::EntryT &stage);
 uint64_t plannedMomentBytes(const fb::ArtifactT &artifact,
-                            const fb::EntryT &entry);
+                            const fb::EntryT &stage);
 
-/// One rank's shards of the weights that one entry point uses, and the
+/// One rank's shards of the weights that one stage uses, and the
 /// optimizer's moments for those that it trains.
 class RankWeights {
 public:
-  RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &entry, int rank,
+  RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &stage, int rank,
               const TensorSources &sources, Device &device);
 
   /// A weight is held either plain or packed; the other of these gives null.
@@ -53,7 +53,7 @@ private:
     std::vector<uint64_t> momentOffsets;
   };
 
-  void reserveMoments(const fb::ArtifactT &artifact, const fb::EntryT &entry);
+  void reserveMoments(const fb::ArtifactT &artifact, const fb::EntryT &stage);
 
   Mapping memory;
   Mapping moments;

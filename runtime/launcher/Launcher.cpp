@@ -38,8 +38,8 @@ struct Outcome {
 
 class RankProcess {
 public:
-  RankProcess(int rank, pid_t pid, const Outcome &outcome)
-      : rank(rank), pid(pid), outcome(outcome) {}
+  RankProcess(std::string name, pid_t pid, const Outcome &outcome)
+      : name(std::move(name)), pid(pid), outcome(outcome) {}
   RankProcess(const RankProcess &) = delete;
   RankProcess &operator=(const RankProcess &) = delete;
   ~RankProcess() {
@@ -71,9 +71,9 @@ public:
       return;
     stoppedFor += tickTime;
     if (stoppedFor >= timeout + stoppedGrace)
-      throw Error("timed out after {} s waiting for rank {}, which a signal "
+      throw Error("timed out after {} s waiting for {}, which a signal "
                   "has stopped; to pause a rank for longer, raise --timeout",
-                  timeout.count(), rank);
+                  timeout.count(), name);
   }
 
   [[nodiscard]] bool isRunning() const { return running; }
@@ -84,18 +84,17 @@ private:
       throw Error("{}", outcome.error.data());
     if (WIFSIGNALED(status)) {
       int signal = WTERMSIG(status);
-      throw Error("rank {} was killed by signal {} ({}){}", rank, signal,
+      throw Error("{} was killed by signal {} ({}){}", name, signal,
                   strsignal(signal),
                   signal == SIGKILL
                       ? "; if nobody sent it, the machine ran out of memory"
                       : "");
     }
     if (!outcome.finished)
-      throw Error("rank {} exited early, with status {}", rank,
-                  WEXITSTATUS(status));
+      throw Error("{} exited early, with status {}", name, WEXITSTATUS(status));
   }
 
-  int rank;
+  std::string name;
   pid_t pid;
   const Outcome &outcome;
   bool running = true;
@@ -104,7 +103,8 @@ private:
 };
 
 /// Never unwinds into the launcher's frames, whose destructors are not ours.
-[[noreturn]] void runRank(int rank, pid_t launcher, Outcome &outcome,
+[[noreturn]] void runRank(int rank, const std::string &name, pid_t launcher,
+                          Outcome &outcome,
                           const std::function<void(int)> &rankMain) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != launcher)
@@ -118,9 +118,9 @@ private:
   } catch (const Error &error) {
     report(error.what());
   } catch (const std::bad_alloc &) {
-    report(fmt::format("rank {} ran out of memory", rank));
+    report(fmt::format("{} ran out of memory", name));
   } catch (const std::exception &error) {
-    report(fmt::format("rank {} failed: {}", rank, error.what()));
+    report(fmt::format("{} failed: {}", name, error.what()));
   }
   std::fflush(nullptr);
   _exit(outcome.finished ? EXIT_SUCCESS : EXIT_FAILURE);
@@ -173,7 +173,7 @@ void supervise(std::deque<RankProcess> &ranks, const sigset_t &signals,
 
 void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
                  const std::function<void(int rank)> &rankMain,
-                 const StopRequest *stopRequest) {
+                 const LaunchOptions &options) {
   // If it is inherited as ignored, exit statuses are thrown away.
   std::signal(SIGCHLD, SIG_DFL);
   BlockedSignals watched(signalsToWatch());
@@ -183,20 +183,21 @@ void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
   std::fflush(nullptr);
   try {
     for (int rank = 0; rank < cpus.rankCount(); ++rank) {
+      std::string name = options.describeRank(rank);
       pid_t pid = fork();
       if (pid < 0)
-        throw Error("cannot start rank {}: {}; check `ulimit -u`", rank,
+        throw Error("cannot start {}: {}; check `ulimit -u`", name,
                     lastSystemError());
       if (pid == 0) {
-        if (stopRequest)
-          stopRequest->catchSignals();
+        if (options.stopRequest)
+          options.stopRequest->catchSignals();
         watched.release();
         pinToCpus(cpus.cpusOf(rank));
-        runRank(rank, launcher, outcomes[rank], rankMain);
+        runRank(rank, name, launcher, outcomes[rank], rankMain);
       }
-      ranks.emplace_back(rank, pid, outcomes[rank]);
+      ranks.emplace_back(name, pid, outcomes[rank]);
     }
-    supervise(ranks, watched.set(), timeout, SignalPolicy(stopRequest));
+    supervise(ranks, watched.set(), timeout, SignalPolicy(options.stopRequest));
   } catch (...) {
     // Large ranks take a while to die, so start them all before reaping any.
     for (const RankProcess &rank : ranks)

@@ -5,12 +5,21 @@
 
 #include <chrono>
 #include <functional>
+#include <string>
 
 namespace hpc {
 
 /// Thrown when a signal asked this process to end. The ranks are gone by then.
 struct Interrupted {
   int signal;
+};
+
+struct LaunchOptions {
+  const StopRequest *stopRequest = nullptr;
+  /// Names a rank in errors.
+  std::function<std::string(int rank)> describeRank = [](int rank) {
+    return "rank " + std::to_string(rank);
+  };
 };
 
 /// Forks a process for each rank, runs `rankMain` in it, and waits for all.
@@ -23,7 +32,7 @@ struct Interrupted {
 /// makes that request, and it is for the ranks to return.
 void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
                  const std::function<void(int rank)> &rankMain,
-                 const StopRequest *stopRequest = nullptr);
+                 const LaunchOptions &options = {});
 
 /// Throws an Error if this process is one of several that mpirun, srun or
 /// torchrun started: each would run the whole job, and write the same files.

@@ -16,10 +16,9 @@ fb::DType savedTypeOf(const fb::StoredTensorT &tensor,
 /// write it. Ranks that hold the same shards see the same loads, and so agree.
 class WriteDealer {
 public:
-  WriteDealer(const RankGrid &grid, int rank) : grid(grid), rank(rank) {}
+  explicit WriteDealer(int rank) : rank(rank) {}
 
-  bool takes(const RankGrid::DimShardings &sharding, int64_t elements) {
-    std::vector<int> replicas = grid.replicas(sharding, rank);
+  bool takes(const std::vector<int> &replicas, int64_t elements) {
     std::vector<int64_t> &loads = loadsByGroup[replicas];
     loads.resize(replicas.size());
     auto least = std::ranges::min_element(loads);
@@ -28,7 +27,6 @@ public:
   }
 
 private:
-  const RankGrid &grid;
   int rank;
   std::map<std::vector<int>, std::vector<int64_t>> loadsByGroup;
 };
@@ -131,18 +129,21 @@ void StateFile::begin(const File &file) const {
 void StateFile::writeShare(const File &file, const Executor &executor,
                            int rank) const {
   RankGrid grid(*artifact);
-  WriteDealer dealer(grid, rank);
+  WriteDealer dealer(rank);
   for (const auto &[name, item] : items) {
     FileTensor target{&file, layout.at(name)};
     if (!item.locate) {
-      if (dealer.takes({}, elementCount(target.info.shape)))
+      if (dealer.takes(grid.allRanks(), elementCount(target.info.shape)))
         copyTensor(item.source, target);
       continue;
     }
     for (TrainedWeight window : trained.at(item.tensor)) {
+      if (window.isCopy() || window.stage != grid.stageOf(rank))
+        continue;
       const fb::WeightT &weight = *artifact->weights[window.weight];
       Shard shard = grid.shardOf(weight, rank);
-      if (dealer.takes(weight.sharding, elementCount(shard.shape)))
+      if (dealer.takes(grid.replicas(weight.sharding, rank),
+                       elementCount(shard.shape)))
         writeShard(target, shard, fb::DType::F32,
                    item.locate(executor, window));
     }

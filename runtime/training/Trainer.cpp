@@ -7,12 +7,12 @@ namespace hpc {
 void Trainer::resume(TrainingPosition from, const MomentSources &moments) {
   reached = from;
   RankGrid grid(artifact);
-  for (const auto &[tensor, windows] : tensorsTrainedBy(artifact, entry))
-    for (TrainedWeight window : windows)
-      for (int i = 0; i < momentCount(entry.training->optimizer); ++i)
-        readShard(moments.at(tensor).at(i),
-                  grid.shardOf(*artifact.weights[window.weight], rank),
-                  fb::DType::F32, executor.weights().moment(window.weight, i));
+  for (int index : weightsUpdatedBy(executor.stage())) {
+    const fb::WeightT &weight = *artifact.weights[index];
+    for (int i = 0; i < momentCount(training.optimizer); ++i)
+      readShard(moments.at(weight.tensor).at(i), grid.shardOf(weight, rank),
+                fb::DType::F32, executor.weights().moment(index, i));
+  }
 }
 
 StepResult Trainer::step(std::span<Executor::TimePoint> timeline) {
@@ -28,8 +28,8 @@ StepResult Trainer::step(std::span<Executor::TimePoint> timeline) {
                              .count = reached.updates + 1});
   executor.step(timeline);
 
-  float loss = readScalar(*entry.training->loss);
-  float norm = readScalar(*entry.training->gradient_norm);
+  float loss = readScalar(*training.loss);
+  float norm = readScalar(*training.gradient_norm);
   bool skipped = !std::isfinite(loss) || !std::isfinite(norm);
   reached = {step, reached.updates + (skipped ? 0 : 1)};
   return {step, loss, norm, rate, skipped};

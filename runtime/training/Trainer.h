@@ -26,11 +26,11 @@ using MomentSources = std::map<int, std::vector<FileTensor>>;
 /// step. All ranks make the same calls.
 class Trainer {
 public:
-  /// `executor` runs `entry`, which is a training step.
-  Trainer(const fb::ArtifactT &artifact, const fb::EntryT &entry, int rank,
-          Executor &executor, const TrainingSettings &settings)
-      : artifact(artifact), entry(entry), rank(rank), executor(executor),
-        settings(settings) {}
+  /// `executor` runs a training step.
+  Trainer(const fb::ArtifactT &artifact, int rank, Executor &executor,
+          const TrainingSettings &settings)
+      : artifact(artifact), training(*executor.stage().training), rank(rank),
+        executor(executor), settings(settings) {}
 
   /// Carries on an earlier run, whose weights the executor has loaded.
   void resume(TrainingPosition from, const MomentSources &moments);
@@ -48,7 +48,7 @@ private:
   [[nodiscard]] float readScalar(const fb::ViewT &view) const;
 
   const fb::ArtifactT &artifact;
-  const fb::EntryT &entry;
+  const fb::TrainingT &training;
   int rank;
   Executor &executor;
   TrainingSettings settings;

@@ -1,10 +1,10 @@
 // How ranks on one host hand each other bytes.
 //
-// All ranks go through the same numbered rounds. In a round a rank fills one of
-// its two slots, raises its counter to the round's number, and reads the slots
-// of its group once their counters have got there too:
+// All ranks of a stage go through the same numbered rounds. In a round a rank
+// fills one of its two slots, raises its counter to the round's number, and
+// reads the slots of its group once their counters have got there too:
 //
-//   std::memcpy(exchange.claim(group, label), mine, size);
+//   std::memcpy(exchange.claim(group, activity), mine, size);
 //   exchange.publish();
 //   for (int peer : group) use(exchange.receive(peer));
 //
@@ -18,12 +18,10 @@
 #pragma once
 
 #include "runtime/support/Mapping.h"
+#include "runtime/transport/Waiter.h"
 
 #include <array>
-#include <atomic>
-#include <chrono>
 #include <span>
-#include <string_view>
 #include <vector>
 
 namespace hpc {
@@ -36,9 +34,7 @@ public:
   static constexpr size_t slotsPerRank = 2;
 
   /// Alone on a pair of cache lines, which CPUs fetch together.
-  struct alignas(128) Counter {
-    std::atomic<uint64_t> round;
-    std::atomic<uint32_t> sleepers;
+  struct alignas(128) Counter : SharedCounter {
     /// The slots that the latest rounds were published in.
     std::array<uint32_t, slotsPerRank> published;
   };
@@ -48,6 +44,9 @@ public:
   [[nodiscard]] int rankCount() const { return ranks; }
   [[nodiscard]] size_t slotBytes() const { return slotSize; }
   [[nodiscard]] Counter &counter(int rank) const { return counters[rank]; }
+  [[nodiscard]] std::span<WaitNotice> notices() const {
+    return waitNotices.slice(0, ranks);
+  }
   [[nodiscard]] std::byte *slot(size_t index) const {
     return &slots[index * slotSize];
   }
@@ -57,25 +56,17 @@ private:
   size_t slotSize;
   SharedArray<Counter> counters;
   SharedArray<std::byte> slots;
-};
-
-struct WaitPolicy {
-  /// The longest wait for a peer.
-  std::chrono::duration<double> timeout;
-  /// Spinning only pays if the peer is not waiting for this CPU.
-  bool ranksHaveOwnCpus = false;
+  SharedArray<WaitNotice> waitNotices;
 };
 
 /// One rank's side of the rounds.
 class Exchange {
 public:
-  Exchange(const Staging &staging, int rank, WaitPolicy policy);
+  Exchange(const Staging &staging, int rank, const Waiter &waiter);
 
   /// Starts a round and returns the slot to fill. `group` must outlive the
-  /// exchange, and `label`, which names the round in errors, the round. Unless
-  /// it is `timed`, its waits have no timeout.
-  std::byte *claim(std::span<const int> group, std::string_view label,
-                   bool timed = true);
+  /// exchange, and the activity's label the round.
+  std::byte *claim(std::span<const int> group, Activity next);
   void publish();
   /// The peer's slot, which is valid until this rank's next publish(). Call it
   /// for every peer in the group.
@@ -86,17 +77,12 @@ public:
 private:
   [[nodiscard]] size_t turn() const { return round % Staging::slotsPerRank; }
   void await(int peer, uint64_t target);
-  bool spin(int peer, uint64_t target);
-  void sleep(int peer, uint64_t target);
-  bool hasReached(int peer, uint64_t target);
-  [[noreturn]] void failAsTimedOut() const;
 
   const Staging &staging;
   int rank;
-  WaitPolicy policy;
+  const Waiter &waiter;
   uint64_t round = 0;
-  std::string_view activity;
-  bool roundIsTimed = true;
+  Activity activity;
   /// Rounds take these in turn: the slot to fill, and the last group to read.
   std::array<uint32_t, Staging::slotsPerRank> held{};
   std::array<std::span<const int>, Staging::slotsPerRank> readers;

@@ -8,8 +8,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
+#include <random>
 #include <set>
+#include <thread>
 
 namespace hpc {
 namespace {
@@ -88,7 +89,7 @@ private:
   }
 
   void sendToAll(const std::byte *data, size_t bytes) {
-    std::memcpy(exchange.claim(group, label), data, bytes);
+    std::memcpy(exchange.claim(group, {label}), data, bytes);
     exchange.publish();
     bytesSent += bytes * (group.size() - 1);
   }
@@ -106,7 +107,7 @@ private:
   }
 
   void reduceScatter(size_t start, size_t bytes) {
-    std::byte *slot = exchange.claim(group, label);
+    std::byte *slot = exchange.claim(group, {label});
     forEachPeer([&](size_t peer) {
       forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
         std::memcpy(slot + shareOffset(self, peer) + at,
@@ -145,7 +146,7 @@ private:
       return begin(member + 1) - begin(member);
     };
 
-    std::byte *slot = exchange.claim(group, label);
+    std::byte *slot = exchange.claim(group, {label});
     forEachPeer([&](size_t peer) {
       std::memcpy(slot + shareOffset(self, peer), input + begin(peer),
                   size(peer));
@@ -185,13 +186,27 @@ private:
   std::vector<const std::byte *> sources;
 };
 
+/// Runs a function that moves one message.
+class Transfer final : public Kernel {
+public:
+  explicit Transfer(std::function<void()> move) : move(std::move(move)) {}
+  void run() override { move(); }
+
+private:
+  std::function<void()> move;
+};
+
 class SharedMemoryTransport final : public Transport {
 public:
-  SharedMemoryTransport(const Staging &staging, RankGrid grid, int rank,
-                        WaitPolicy policy)
-      : grid(std::move(grid)), rank(rank), exchange(staging, rank, policy),
-        everyone(staging.rankCount()) {
-    std::iota(everyone.begin(), everyone.end(), 0);
+  SharedMemoryTransport(const Staging &staging, const RankGrid &grid, int rank,
+                        WaitPolicy policy, const StageLinks *links)
+      : grid(grid), rank(rank), links(links),
+        waiter(staging.notices(), grid, rank, policy),
+        withStage(staging, rank, waiter), everyone(grid.allRanks()) {
+    if (links)
+      acrossStages.emplace(links->everyone, rank, waiter);
+    if (links && links->stressSeed)
+      delays.emplace(*links->stressSeed * grid.rankCount() + rank);
   }
 
   std::unique_ptr<Kernel> prepare(const fb::CollectiveT &op,
@@ -200,39 +215,99 @@ public:
                                   std::string label) override {
     const std::vector<int> &group =
         *groups.insert(grid.group(op.axes, rank)).first;
-    return std::make_unique<Collective>(exchange, group, rank, op, input,
+    return std::make_unique<Collective>(withStage, group, rank, op, input,
                                         output, std::move(label), sent);
   }
 
-  void barrier(std::string_view label) override { meet(label, /*timed=*/true); }
-  void awaitAll() override { meet("", /*timed=*/false); }
+  std::unique_ptr<Kernel> prepareReduceAll(fb::Reduction reduction,
+                                           const TensorView &input,
+                                           const TensorView &output,
+                                           std::string label) override {
+    fb::CollectiveT op;
+    op.kind = fb::CollectiveKind::AllReduce;
+    op.reduction = reduction;
+    return std::make_unique<Collective>(withEveryone(), everyone, rank, op,
+                                        input, output, std::move(label), sent);
+  }
+
+  std::unique_ptr<Kernel> prepareSend(int stage,
+                                      const TensorView &input) override {
+    return std::make_unique<Transfer>(
+        [this, &channel = links->channel(rank, grid.counterpart(rank, stage)),
+         message = bytesOf(input),
+         label = fmt::format("a send from stage {} to stage {}",
+                             grid.stageOf(rank), stage)] {
+          dawdle();
+          idle += channel.send(message, waiter, {label});
+          sent += message.size();
+        });
+  }
+
+  std::unique_ptr<Kernel> prepareReceive(int stage,
+                                         const TensorView &output) override {
+    return std::make_unique<Transfer>(
+        [this, &channel = links->channel(grid.counterpart(rank, stage), rank),
+         message = bytesOf(output),
+         label = fmt::format("a receive of stage {} from stage {}",
+                             grid.stageOf(rank), stage)] {
+          dawdle();
+          idle += channel.receive(message, waiter, {label});
+        });
+  }
+
+  void barrier(std::string_view label) override { meet({label}); }
+  void awaitAll() override { meet({.hasTimeout = false}); }
 
   [[nodiscard]] uint64_t bytesSent() const override { return sent; }
+  [[nodiscard]] std::chrono::nanoseconds timeIdle() const override {
+    return idle;
+  }
 
 private:
-  void meet(std::string_view label, bool timed) {
-    exchange.claim(everyone, label, timed);
+  static std::span<std::byte> bytesOf(const TensorView &view) {
+    return {static_cast<std::byte *>(view.data),
+            byteCount(view.dtype, view.shape)};
+  }
+
+  Exchange &withEveryone() { return acrossStages ? *acrossStages : withStage; }
+
+  void meet(Activity activity) {
+    Exchange &exchange = withEveryone();
+    exchange.claim(everyone, activity);
     exchange.publish();
     for (int peer : everyone)
       exchange.receive(peer);
   }
 
+  /// Under stress, one transfer in four starts up to 2 ms late.
+  void dawdle() {
+    if (delays && (*delays)() % 4 == 0)
+      std::this_thread::sleep_for(
+          std::chrono::microseconds((*delays)() % 2000));
+  }
+
   RankGrid grid;
   int rank;
-  Exchange exchange;
+  const StageLinks *links;
+  Waiter waiter;
+  Exchange withStage;
+  std::optional<Exchange> acrossStages;
   std::vector<int> everyone;
   /// Kept here, because the exchange remembers a group after its kernel ends.
   std::set<std::vector<int>> groups;
+  std::optional<std::mt19937_64> delays;
   uint64_t sent = 0;
+  std::chrono::nanoseconds idle{};
 };
 
 } // namespace
 
-std::unique_ptr<Transport> createSharedMemoryTransport(const Staging &staging,
-                                                       const RankGrid &grid,
-                                                       int rank,
-                                                       WaitPolicy policy) {
-  return std::make_unique<SharedMemoryTransport>(staging, grid, rank, policy);
+std::unique_ptr<Transport>
+createSharedMemoryTransport(const Staging &staging, const RankGrid &grid,
+                            int rank, WaitPolicy policy,
+                            const StageLinks *links) {
+  return std::make_unique<SharedMemoryTransport>(staging, grid, rank, policy,
+                                                 links);
 }
 
 } // namespace hpc

@@ -8,24 +8,16 @@ namespace hpc {
 
 Team::Team(Transport &transport, const RankGrid &grid, int rank)
     : transport(transport), self(rank), ranks(grid.rankCount()) {
-  fb::CollectiveT op;
-  op.kind = fb::CollectiveKind::AllReduce;
-  op.reduction = fb::Reduction::Max;
-  op.axes = grid.allAxes();
-  auto prepare = [&](auto &maximum, fb::DType dtype) {
-    auto count = static_cast<int64_t>(sizeof(maximum.own) / sizeOf(dtype));
-    maximum.reduce = transport.prepare(op, {&maximum.own, dtype, {count}, {1}},
-                                       {&maximum.agreed, dtype, {count}, {1}},
-                                       "the collective between two steps");
+  auto prepare = [&](auto &reduced, fb::Reduction reduction, fb::DType dtype) {
+    auto count = static_cast<int64_t>(sizeof(reduced.own) / sizeOf(dtype));
+    reduced.kernel = transport.prepareReduceAll(
+        reduction, {&reduced.own, dtype, {count}, {1}},
+        {&reduced.agreed, dtype, {count}, {1}},
+        "the collective between two steps");
   };
-  prepare(number, fb::DType::I64);
-  prepare(message, fb::DType::U8);
-}
-
-int64_t Team::max(int64_t value) {
-  number.own = value;
-  number.reduce->run();
-  return number.agreed;
+  prepare(largest, fb::Reduction::Max, fb::DType::I64);
+  prepare(total, fb::Reduction::Sum, fb::DType::I64);
+  prepare(message, fb::Reduction::Max, fb::DType::U8);
 }
 
 void Team::together(const std::function<void()> &work) {
@@ -39,11 +31,10 @@ void Team::together(const std::function<void()> &work) {
   int64_t speaker = max(failure ? self : -1);
   if (speaker < 0)
     return;
-  message.own.fill('\0');
+  decltype(message.own) text{};
   if (speaker == self)
-    failure->copy(message.own.data(), message.own.size() - 1);
-  message.reduce->run();
-  throw TeamError("{}", message.agreed.data());
+    failure->copy(text.data(), text.size() - 1);
+  throw TeamError("{}", message.reduce(text).data());
 }
 
 void Team::delegate(const std::function<void()> &work) {

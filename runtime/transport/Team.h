@@ -15,7 +15,8 @@ public:
   using Error::Error;
 };
 
-/// Lets all ranks decide and fail as one. Each method is a collective.
+/// Lets the ranks of all stages decide and fail as one. Each method is a
+/// collective.
 class Team {
 public:
   Team(Transport &transport, const RankGrid &grid, int rank);
@@ -25,8 +26,9 @@ public:
   [[nodiscard]] int rank() const { return self; }
   [[nodiscard]] int size() const { return ranks; }
 
-  /// The largest of the ranks' values. It allocates nothing.
-  int64_t max(int64_t value);
+  /// Of the ranks' values; a sum wraps. Neither allocates.
+  int64_t max(int64_t value) { return largest.reduce(value); }
+  uint64_t sum(uint64_t value) { return total.reduce(value); }
 
   /// Runs `work`, and waits for every rank's, however long that takes. If any
   /// throws, all throw a TeamError with the message of one that did.
@@ -36,16 +38,23 @@ public:
 
 private:
   template <typename Value>
-  struct Maximum {
+  struct Reduced {
+    const Value &reduce(const Value &value) {
+      own = value;
+      kernel->run();
+      return agreed;
+    }
+
     Value own{}, agreed{};
-    std::unique_ptr<Kernel> reduce;
+    std::unique_ptr<Kernel> kernel;
   };
 
   Transport &transport;
   int self;
   int ranks;
-  Maximum<int64_t> number;
-  Maximum<std::array<char, 4096>> message;
+  Reduced<int64_t> largest;
+  Reduced<uint64_t> total;
+  Reduced<std::array<char, 4096>> message;
 };
 
 } // namespace hpc

@@ -2,6 +2,7 @@
 
 #include "runtime/kernels/Device.h"
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -9,10 +10,11 @@ namespace hpc {
 
 /// One rank's means of talking to the others.
 ///
-/// Every rank must run the same collectives and barriers in the same order.
-/// Reductions add in the group's order, and 16-bit floats in f32, so all ranks
-/// and all reruns get the same bits. A rank that waits too long throws an Error
-/// that names the late rank; the transport is unusable after that.
+/// The ranks of a stage must run the same collectives in the same order, and
+/// all ranks the same barriers. Reductions add in the group's order, and 16-bit
+/// floats in f32, so all ranks and all reruns get the same bits. A rank that
+/// waits too long throws an Error that names the late rank; the transport is
+/// unusable after that.
 class Transport {
 public:
   virtual ~Transport() = default;
@@ -24,6 +26,16 @@ public:
                                           const TensorView &output,
                                           std::string label) = 0;
 
+  /// An all-reduce over the ranks of all stages.
+  virtual std::unique_ptr<Kernel> prepareReduceAll(fb::Reduction reduction,
+                                                   const TensorView &input,
+                                                   const TensorView &output,
+                                                   std::string label) = 0;
+  virtual std::unique_ptr<Kernel> prepareSend(int stage,
+                                              const TensorView &input) = 0;
+  virtual std::unique_ptr<Kernel> prepareReceive(int stage,
+                                                 const TensorView &output) = 0;
+
   /// Returns once every rank has called it.
   virtual void barrier(std::string_view label) = 0;
 
@@ -33,6 +45,8 @@ public:
 
   /// All that this rank has sent; a byte counts once for each receiver.
   [[nodiscard]] virtual uint64_t bytesSent() const = 0;
+  /// All the time that its sends and receives have waited for another stage.
+  [[nodiscard]] virtual std::chrono::nanoseconds timeIdle() const = 0;
 };
 
 } // namespace hpc

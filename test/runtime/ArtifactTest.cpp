@@ -27,10 +27,10 @@ protected:
   }
 
   template <typename Change>
-  auto openingChanged(Change change, bool trains = false) {
-    TwoLayers model(2, 3, /*packed=*/!trains);
-    if (trains)
-      model.addTraining();
+  auto openingChanged(Change change, void (TwoLayers::*extend)() = nullptr) {
+    TwoLayers model(2, 3, /*packed=*/!extend);
+    if (extend)
+      (model.*extend)();
     change(model.table, *model.table.entries[0]);
     model.write(file);
     return [&] { ArtifactFile(file).requireRunnableHere(); };
@@ -129,8 +129,11 @@ TEST_F(Artifact, RefusesATrainingStepThatContradictsItself) {
        [](auto &, auto &entry) { entry.loops = {{0, 2}, {1, 3}}; }},
       {"outside its calls",
        [](auto &, auto &entry) { entry.loops = {{0, 5}}; }},
-      {"outside its loops",
-       [](auto &, auto &entry) { entry.loops = {{0, 4}}; }},
+      {"run once",
+       [](auto &table, auto &entry) {
+         table.microbatches = 2;
+         entry.loops = {{0, 4}};
+       }},
       {"in a training step",
        [](auto &, auto &entry) { entry.training.reset(); }},
       {"only a float",
@@ -175,9 +178,51 @@ TEST_F(Artifact, RefusesATrainingStepThatContradictsItself) {
          entry.calls[0]->op.Set(fb::AttentionBackwardT());
        }},
   };
-  EXPECT_NO_THROW(openingChanged([](auto &, auto &) {}, /*trains=*/true)());
+  EXPECT_NO_THROW(
+      openingChanged([](auto &, auto &) {}, &TwoLayers::addTraining)());
   for (auto [complaint, change] : cases)
-    EXPECT_THAT(openingChanged(change, /*trains=*/true),
+    EXPECT_THAT(openingChanged(change, &TwoLayers::addTraining),
+                failsWith("malformed", complaint));
+}
+
+TEST_F(Artifact, RefusesStagesThatContradictEachOther) {
+  const Contradictions cases = {
+      {"number of stages", [](auto &table, auto &) { table.stages = 0; }},
+      {"number of stages", [](auto &table, auto &) { table.stages = 3; }},
+      {"stage that exists",
+       [](auto &, auto &entry) { entry.calls[1]->op.AsSend()->stage = 2; }},
+      {"do not pair up", [](auto &, auto &entry) { entry.calls.pop_back(); }},
+      {"do not pair up",
+       [](auto &, auto &entry) { --entry.calls[1]->inputs[0]->shape[0]; }},
+      {"do not pair up",
+       [](auto &, auto &entry) {
+         entry.tasks = {{0, 2, 0, 0, {}}, {1, 2, 0, 0, {}}};
+       }},
+      {"outside its calls or micro-batches",
+       [](auto &, auto &entry) { entry.tasks = {{0, 2, 1, 0, {}}}; }},
+      {"stage 1: its inputs",
+       [](auto &, auto &entry) { entry.inputs.clear(); }},
+      {"only the last stage",
+       [](auto &, auto &entry) {
+         entry.outputs.swap(entry.later_stages[0]->outputs);
+       }},
+      {"weight of another stage",
+       [](auto &, auto &entry) {
+         entry.later_stages[0]->calls.push_back(
+             std::make_unique<fb::CallT>(*entry.calls[0]));
+       }},
+      {"no slot",
+       [](auto &, auto &entry) { entry.calls[0]->outputs[0]->slots = 0; }},
+      {"one slot",
+       [](auto &, auto &entry) { entry.inputs[0]->view->slots = 2; }},
+      {"ends outside",
+       [](auto &, auto &entry) {
+         entry.calls[0]->outputs[0]->slots = 4;
+         entry.calls[0]->outputs[0]->slot_bytes = 1024;
+       }},
+  };
+  for (auto [complaint, change] : cases)
+    EXPECT_THAT(openingChanged(change, &TwoLayers::splitIntoStages),
                 failsWith("malformed", complaint));
 }
 

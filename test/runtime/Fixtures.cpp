@@ -190,6 +190,21 @@ void TwoLayers::addTraining() {
   entry.training->gradient_norm = std::make_unique<fb::ViewT>(scalar);
 }
 
+void TwoLayers::splitIntoStages() {
+  fb::EntryT &first = *table.entries[0];
+  auto second = std::make_unique<fb::EntryT>(first);
+  fb::ViewT hidden = *first.calls[0]->outputs[0];
+  first.outputs.clear();
+  first.calls.resize(1);
+  fb::CallT &send = appendTo(first.calls);
+  send.op.Set(fb::SendT{.stage = 1});
+  appendTo(send.inputs) = hidden;
+  second->calls[0]->op.Set(fb::ReceiveT{.stage = 0});
+  second->calls[0]->inputs.clear();
+  first.later_stages.push_back(std::move(second));
+  table.stages = 2;
+}
+
 void TwoLayers::write(const std::string &path, bool external) {
   ArtifactWriter writer(path);
   for (int i = 0; i < 2 && !external; ++i) {

@@ -59,6 +59,9 @@ struct TwoLayers {
   /// arena as its gradient, norm and loss. The weights must not be packed.
   void addTraining();
 
+  /// Moves the second layer to a stage of its own.
+  void splitIntoStages();
+
   /// The weights go in the artifact unless they are `external`.
   void write(const std::string &path, bool external = false);
   [[nodiscard]] Floats expected() const;

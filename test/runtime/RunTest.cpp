@@ -48,6 +48,23 @@ TEST_F(Running, GivesWholeUnpaddedOutputsOnAnyMesh) {
   }
 }
 
+TEST_F(Running, PassesValuesBetweenStages) {
+  model.splitIntoStages();
+  model.write(options.artifact);
+  expectRightResult();
+}
+
+TEST_F(Running, NoticesReplicasThatDrift) {
+  TwoLayers trained(2, 1, /*packed=*/false);
+  trained.addTraining();
+  trained.write(options.artifact);
+  EXPECT_NO_THROW(running()());
+  // The input differs between the replicas, and is no gradient that they share.
+  trained.table.entries[0]->calls.back()->inputs[0]->offset = 0;
+  trained.write(options.artifact);
+  EXPECT_THAT(running(), failsWith("copies of 'net.up.weight'"));
+}
+
 TEST_F(Running, RunsFormatVersion1) {
   // Fields at their defaults are not written, so this table is one of
   // version 1.

@@ -189,5 +189,31 @@ TEST(Collectives, BlameTheStalledRankAndNotThoseWaitingForIt) {
               failsWith("waiting for rank 3 in the test's collective"));
 }
 
+TEST(Channels, CarryMessagesOfAnySizeInOrder) {
+  RankGrid grid({1}, /*stages=*/2);
+  Staging staging(2);
+  for (size_t capacity : {100, 200'000}) {
+    Channel channel(0, 1, capacity);
+    auto body = [&](int rank) {
+      Waiter waiter(staging.notices(), grid, rank, {60s});
+      std::mt19937 shared(1);
+      for (size_t size : {size_t{0}, size_t{1}, capacity - 1, capacity,
+                          8 * capacity + 3, size_t{7}}) {
+        std::vector<std::byte> message(size), received(size);
+        for (std::byte &value : message)
+          value = static_cast<std::byte>(shared());
+        if (rank == 0) {
+          channel.send(message, waiter, {});
+          continue;
+        }
+        channel.receive(received, waiter, {});
+        if (received != message)
+          throw Error("a message of {} bytes came out changed", size);
+      }
+    };
+    EXPECT_NO_THROW(launchRanks(CpuPlan::forThisHost(2, 1), 60s, body));
+  }
+}
+
 } // namespace
 } // namespace hpc::test

@@ -66,12 +66,12 @@ class LongRun:
 
 
 @contextmanager
-def long_run(*arguments, env=None):
-    """For an artifact of two ranks, which have started when this yields."""
+def long_run(*arguments, ranks=2, env=None):
+    """The artifact's `ranks` have started when this yields."""
     run = LongRun(arguments, env)
     with run.process:
         try:
-            wait_until(lambda: len(run.children) == 2, 60)
+            wait_until(lambda: len(run.children) == ranks, 60)
             run.ranks = run.children
             yield run
         finally:

@@ -68,7 +68,7 @@ def test_an_empty_path_is_not_ignored(refuse):
     refuse("--check", "", match="--check")
 
 
-@pytest.mark.parametrize("variable", ["HPC_MAX_ISA", "HPC_POISON"])
+@pytest.mark.parametrize("variable", ["HPC_MAX_ISA", "HPC_POISON", "HPC_STRESS"])
 def test_a_bad_variable_is_named(refuse, variable):
     refuse(env={variable: "yes"}, match=f"{variable} is 'yes'")
 
