@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,12 +12,16 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
+from hpc._gradients import lost_gradients
 from hpc._huggingface import without_cache
 from hpc._meta import meta_as_cpu, require_buffer_values
 
 #: The archive's own format cannot say which meta tensors are one and the same.
 TIES_FILE = "hpc_tied_parameters.json"
+#: The reasons why hpc-opt must refuse to train the model.
+LOST_GRADIENTS_FILE = "hpc_lost_gradients.json"
 
 
 def export(
@@ -27,17 +32,51 @@ def export(
     `inputs` go by the names of `forward`'s arguments. A Hugging Face model is
     exported without its key-value cache. If the parameters are on the meta
     device, the file holds no weights. `path` is replaced whole or not at all.
+
+    Dropout is exported if the model is in training mode. What the file cannot
+    say about gradients, such as a custom backward, is named in a warning, and
+    `hpc-opt --train` refuses the file.
     """
-    example = _example(model, inputs)
+    with torch.inference_mode(False):
+        example = _example(model, inputs)
     require_buffer_values(model)
     with _replacing(Path(path)) as draft:
-        with without_cache(model), _plain_outputs(model), meta_as_cpu(model):
-            program = torch.export.export(model, (), example)
+        program, reasons = _export_with_gradients(model, example)
+        for reason in reasons:
+            warnings.warn(f"{path} will run but not train: {reason}", stacklevel=2)
         for name, parameter in model.named_parameters(remove_duplicate=False):
             if parameter.is_meta:
                 program.state_dict[name] = parameter
-        ties = json.dumps(_tied_names(model))
-        torch.export.save(program, draft, extra_files={TIES_FILE: ties})
+        extra_files = {
+            TIES_FILE: json.dumps(_tied_names(model)),
+            LOST_GRADIENTS_FILE: json.dumps(reasons),
+        }
+        torch.export.save(program, draft, extra_files=extra_files)
+
+
+def _export_with_gradients(
+    model: nn.Module, example: dict[str, Tensor]
+) -> tuple[ExportedProgram, list[str]]:
+    """Returns the program, and the reasons why it is unfit for training."""
+
+    def attempt() -> tuple[ExportedProgram, list[str]]:
+        with (
+            without_cache(model),
+            _plain_outputs(model),
+            lost_gradients(model) as reasons,
+            meta_as_cpu(model),
+        ):
+            return torch.export.export(model, (), example), sorted(reasons)
+
+    # With gradients off, an export would not mark the model's no_grad blocks.
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            return attempt()
+    except RuntimeError as error:
+        if torch.is_grad_enabled():
+            raise
+        cause = str(error).partition("\n")[0]
+    return attempt()[0], [f"the model fails with gradients enabled: {cause}"]
 
 
 def _example(model: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

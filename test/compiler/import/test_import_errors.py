@@ -145,13 +145,13 @@ def line_of(module):
 
 @pytest.mark.parametrize("format", ["export", "script"])
 def test_lists_every_problem_with_its_place(tmp_path, format):
-    model = nn.Sequential(Picky(), nn.Sequential(nn.Dropout(), Branching()), Noisy())
+    model = nn.Sequential(Picky(), nn.Sequential(Noisy(), Branching()), Noisy())
     save_model(model, {"input": torch.ones(4)}, tmp_path, format).refuse(
         match=[
             rf"aten::index .*depends on the data.*\n.*'0'.*errors.py:{line_of(Picky)}",
-            r"aten::dropout .*model\.eval\(\).*\n.*'1\.0'",
+            r"aten::randn .*model\.eval\(\).*\n.*'1\.0'",
             rf"aten::item .*\n.*'1\.1'.*errors.py:{line_of(Branching)}",
-            rf"aten::randn draws random.*\n.*'2'.*errors.py:{line_of(Noisy)}",
+            rf"aten::randn draws random.*\n.*\n.*'2'.*errors.py:{line_of(Noisy)}",
         ]
     )
 
@@ -230,12 +230,12 @@ def test_write_beside_a_view_of_another_type(tmp_path, side):
 
 
 def test_trace_names_the_line_of_the_model(tmp_path):
-    class Dropping(nn.Module):
+    class Sampling(nn.Module):
         def forward(self, x):
-            return nn.functional.dropout(x)
+            return nn.functional.gumbel_softmax(x)
 
-    saved = save_model(Dropping(), {"x": torch.ones(4)}, tmp_path, "trace")
-    saved.refuse(match=rf"aten::dropout .*\n.*errors.py:{line_of(Dropping)}")
+    saved = save_model(Sampling(), {"x": torch.ones(4)}, tmp_path, "trace")
+    saved.refuse(match=rf"aten::exponential_ .*\n.*errors.py:{line_of(Sampling)}")
 
 
 def test_other_complex_arithmetic(tmp_path):

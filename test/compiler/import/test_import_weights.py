@@ -13,7 +13,8 @@ import torch
 from import_support import imported
 from torch import nn
 
-from support import BIN, FORMATS, save_model, save_tensors
+import hpc
+from support import BIN, FORMATS, Recipe, save_model, save_tensors, save_trainable
 
 
 def weights_in(text):
@@ -196,3 +197,41 @@ def test_constants_are_folded_and_kept_small(tmp_path):
         "hpc.binary",
     ]
     assert re.search(r"hpc\.constant dense<.*> : tensor<5xf32>", text)
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shared = SharedStorage()
+        self.norm = nn.BatchNorm1d(4).eval()
+        self.unused = nn.Linear(2, 3)
+        self.register_buffer("unread", torch.arange(3))
+        self.register_buffer("passing", torch.ones(4), persistent=False)
+        self.plain = torch.ones(4)
+
+    def forward(self, x):
+        return (self.norm(self.shared(x)) * self.passing + self.plain).square().mean()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_saved_weights_are_the_state_dict(tmp_path, format):
+    model = Stateful()
+    if format != "export":
+        # TorchScript knows only persistent buffers.
+        model.register_buffer("passing", model.passing)
+    trainable = save_trainable(model, {"x": torch.randn(2, 4)}, tmp_path, format)
+    run = trainable.compile(recipe=Recipe(lr=1e-3)).check()
+    assert run.weights.keys() == model.state_dict().keys()
+
+
+@pytest.mark.parametrize("meta", [hpc.meta_parameters, lambda: torch.device("meta")])
+def test_meta_export_keeps_what_is_frozen(tmp_path, meta):
+    path = tmp_path / "model.pt2"
+    with meta():
+        model = SharedStorage()
+    if meta is hpc.meta_parameters:
+        hpc.export(model, {"x": torch.randn(2, 4)}, path)
+    else:
+        inputs = (torch.empty(2, 4, device="meta"),)
+        torch.export.save(torch.export.export(model, inputs), path)
+    assert re.findall(r'\["(\w+)"\].*frozen', imported(path)) == ["bottom"]
