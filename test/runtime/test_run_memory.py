@@ -31,8 +31,10 @@ def test_a_steady_step_allocates_nothing(saved, plan, threads):
     assert_steps_allocate_nothing(*job, steps_flag="--bench")
 
 
-def test_a_training_step_allocates_nothing(training, tokens):
-    job = [training.artifact.path, "--data", tokens, "--threads=2", "--clip=1"]
+@pytest.mark.parametrize("plan", ["--tp=2", "--pp=2"])
+def test_a_training_step_allocates_nothing(trainable, tokens, plan):
+    artifact = trainable.saved.compile("--train", plan, "--microbatches=4")
+    job = [artifact.path, "--data", tokens, "--threads=2", "--clip=1"]
     assert_steps_allocate_nothing(*job, "--log=/dev/null", steps_flag="--steps")
 
 
