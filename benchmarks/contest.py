@@ -15,7 +15,7 @@ from benchmarks.peers.pytorch import Peer, Worker
 from benchmarks.report import Row
 from hpc.testing import TOLERANCE
 
-#: Enough to find a library that runs at half speed.
+#: Enough to tell configurations apart where it matters.
 HEAT_ROUNDS = 2
 
 
@@ -47,23 +47,41 @@ class Contest(ExitStack):
         self.add(peer.name, self.enter_context(worker))
         return worker
 
-    def add_training_peers(self, split: str | None = None) -> None:
-        """Eager and Inductor, with the matmul library that makes eager faster.
+    def add_fastest(self, peers: Iterable[Peer]) -> Peer:
+        """Times `peers` briefly, and keeps only the fastest. Some may be in already."""
+        heat = {peer.name: peer for peer in peers}
+        for name, peer in heat.items():
+            if name not in self.sides:
+                self.add_peer(peer)
+        times = self._time(heat, min(self.settings.rounds, HEAT_ROUNDS))
+        fastest = min(heat, key=lambda name: median(times[name]))
+        for name in heat.keys() - {fastest}:
+            worker = self.sides.pop(name)
+            assert isinstance(worker, Worker)
+            worker.__exit__()
+        return heat[fastest]
 
-        All four at once would not fit in memory with the larger models.
+    def add_eager_training(
+        self, split: str | None = None, schedule: str | None = None
+    ) -> Peer:
+        """With the faster matmul library.
+
+        Every mode with every library would not fit in memory with a large model.
         """
         autocast = self.precision == "bf16"
-        peer = Peer(inductor=False, training=True, autocast=autocast, split=split)
-        heat = [self.add_peer(peer)]
-        if not autocast:
-            heat.append(self.add_peer(replace(peer, openblas=True)))
-            rounds = min(self.settings.rounds, HEAT_ROUNDS)
-            times = self._time((worker.peer.name for worker in heat), rounds)
-            heat.sort(key=lambda worker: median(times[worker.peer.name]))
-            slower = heat.pop()
-            slower.__exit__()
-            del self.sides[slower.peer.name]
-        self.add_peer(replace(heat[0].peer, inductor=True))
+        peer = Peer(
+            inductor=False,
+            training=True,
+            autocast=autocast,
+            split=split,
+            schedule=schedule,
+        )
+        if autocast:
+            return self.add_peer(peer).peer
+        return self.add_fastest([peer, replace(peer, openblas=True)])
+
+    def add_training_peers(self, split: str | None = None) -> None:
+        self.add_peer(replace(self.add_eager_training(split), inductor=True))
 
     def run(self) -> list[Row]:
         samples = self._time(self.sides, self.settings.rounds)

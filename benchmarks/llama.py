@@ -85,6 +85,16 @@ def make_llama_training(settings: Settings, ranks: int = 1) -> LlamaCase:
     return _training(config, Llama, batch, settings.scaled(256, multiple_of=2))
 
 
+def make_pipeline_training(
+    settings: Settings, parts: int, microbatches: int
+) -> LlamaCase:
+    """llama-train, with enough layers for the parts and rows for micro-batches."""
+    config = _scaled(LLAMA, settings)
+    config = replace(config, num_layers=max(config.num_layers, parts))
+    batch = settings.scaled(4, multiple_of=microbatches)
+    return _training(config, Llama, batch, settings.scaled(256, multiple_of=2))
+
+
 def make_tiny_training(settings: Settings) -> LlamaCase:
     sequence = settings.scaled(32, multiple_of=2)
     return _training(_scaled(TINY, settings), Llama, settings.scaled(2), sequence)

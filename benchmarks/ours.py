@@ -5,6 +5,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -41,6 +42,8 @@ class Compiled:
 
     def __init__(self, exported: Exported, *flags: object, threads: int = 0) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=exported.model.parent))
+        #: What --stats gave in each turn.
+        self.stats: list[dict[str, Any]] = []
         artifact = self.folder / "model.hpc"
         self.command: list[object] = [BIN / "hpc-run", artifact]
         self.command += ["--inputs", exported.inputs]
@@ -63,6 +66,7 @@ class Compiled:
         stats = json.loads(path.read_text())
         peak_bytes = sum(rank["peak_rss_bytes"] for rank in stats["ranks"])
         self.facts["peak_mb"] = peak_bytes / 1e6
+        self.stats.append(stats)
         return stats["median_ms"]
 
 

@@ -10,6 +10,9 @@ FACTS = {
     "compile_s": ("compile s", ".2f"),
     "first_result_s": ("first result s", ".2f"),
     "peak_mb": ("peak MB", ".0f"),
+    "idle_share": ("idle", ".0%"),
+    "planned_idle_share": ("idle, planned", ".0%"),
+    "formula_idle_share": ("idle, formula", ".0%"),
     "error": ("error", ".0e"),
 }
 

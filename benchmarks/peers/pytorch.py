@@ -20,6 +20,7 @@ from benchmarks.harness import ENV, ROOT, BenchmarkError, Settings, clean_enviro
 
 CACHE = ROOT / "build/cache/inductor"
 SPLIT_RANKS = 2
+MICROBATCHES = 4
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,17 @@ class Peer:
     #: Steps include backward and fused AdamW.
     training: bool = False
     autocast: bool = False
-    #: "DTensor", "DDP" or "FSDP2", on two ranks of one thread.
+    #: "DTensor", "DDP", "FSDP2" or "pipelining", on two ranks of one thread.
     split: str | None = None
+    #: PyTorch's name for a pipeline's schedule.
+    schedule: str | None = None
 
     @property
     def name(self) -> str:
         compiled = "Inductor" if self.training else "frozen Inductor"
         mode = compiled if self.inductor else "eager PyTorch"
-        return ", ".join(filter(None, [self.split, mode, self.openblas and "OpenBLAS"]))
+        library = "OpenBLAS" if self.openblas else None
+        return ", ".join(filter(None, [self.split, self.schedule, mode, library]))
 
     @property
     def ranks(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -21,35 +20,43 @@ from torch.distributed.tensor.parallel import (
 from torch.nn.parallel import DistributedDataParallel
 
 from benchmarks.peers.pytorch import Peer
-from hpc.models.llama import DecoderLayer, Llama
+from benchmarks.peers.pytorch_loss import LossOnly, differentiate
+from benchmarks.peers.pytorch_pipeline import pipeline
+from hpc.models.llama import Llama
 
 
 def split(
-    peer: Peer, module: nn.Module, inputs: dict[str, Tensor]
-) -> tuple[nn.Module, dict[str, Tensor], Callable[[], Any]]:
-    """Returns this rank's module and inputs, and the context of a step."""
+    peer: Peer, model: Llama, inputs: dict[str, Tensor]
+) -> tuple[nn.Module, Callable[[], Tensor]]:
+    """Returns this rank's module, and a step that gives its share of the loss."""
+    if peer.split == "pipelining":
+        return pipeline(peer, model, inputs)
     mesh = init_device_mesh("cpu", (peer.ranks,))
-    rows = {name: t.chunk(peer.ranks)[dist.get_rank()] for name, t in inputs.items()}
-    layers = [part for part in module.modules() if isinstance(part, DecoderLayer)]
-
-    def compile_each(*parts: nn.Module) -> None:
-        for part in parts if peer.inductor else ():
+    module: nn.Module = LossOnly(model)
+    layers = list(model.model.layers)
+    if peer.inductor:
+        # As much at once as each kind of split lets Inductor see.
+        parts = {"DDP": [module], "DTensor": [model.model], "FSDP2": layers}
+        for part in parts[str(peer.split)]:
             part.compile(fullgraph=True, dynamic=False)
-
     if peer.split == "DTensor":
-        (model,) = (part for part in module.modules() if isinstance(part, Llama))
         split_tensors(model, mesh)
-        compile_each(*layers)
-        return module, inputs, loss_parallel
+    else:
+        rank = dist.get_rank()
+        inputs = {name: rows.chunk(peer.ranks)[rank] for name, rows in inputs.items()}
     if peer.split == "DDP":
-        compile_each(module)
-        wrapped = DistributedDataParallel(module, gradient_as_bucket_view=True)
-        return wrapped, rows, nullcontext
-    compile_each(*layers)
-    for part in (*layers, module):
-        # The fastest setting: it keeps the gathered weights for the backward pass.
-        fully_shard(part, mesh=mesh, reshard_after_forward=False)
-    return module, rows, nullcontext
+        module = DistributedDataParallel(module, gradient_as_bucket_view=True)
+    if peer.split == "FSDP2":
+        for part in (*layers, module):
+            # Keeping the gathered weights saves a gather in the backward pass.
+            fully_shard(part, mesh=mesh, reshard_after_forward=False)
+
+    def step() -> Tensor:
+        with loss_parallel() if peer.split == "DTensor" else nullcontext():
+            # Every rank has as many labels as the others.
+            return differentiate(module, inputs) / peer.ranks
+
+    return module, step
 
 
 def split_tensors(model: Llama, mesh: DeviceMesh) -> None:

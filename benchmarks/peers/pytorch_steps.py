@@ -1,8 +1,7 @@
 """What a PyTorch worker does in one step."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -10,6 +9,8 @@ from torch import Tensor, nn
 
 from benchmarks.harness import CHECKED_STEPS, TIMED_LEARNING_RATE, named_losses
 from benchmarks.peers.pytorch import Peer
+from benchmarks.peers.pytorch_loss import LossOnly, differentiate
+from hpc.models.llama import Llama
 from hpc.testing import named_outputs
 
 
@@ -30,49 +31,37 @@ class Forward:
         return named_outputs(self())
 
 
-class LossOnly(nn.Module):
-    """Drops the logits, so that Inductor need not keep them or their gradient."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self.model(**inputs)["loss"]
-
-
 class Training:
     def __init__(self, peer: Peer, model: nn.Module, inputs: dict[str, Tensor]) -> None:
-        self.peer, self.inputs = peer, inputs
-        self.module: nn.Module = LossOnly(model)
-        self.context: Callable[[], Any] = nullcontext
+        self.peer = peer
+        module: nn.Module = LossOnly(model)
+        self.differentiate: Callable[[], Tensor]
         if peer.split:
             # Only then, because its imports would count as any peer's memory.
             from benchmarks.peers.pytorch_split import split
 
-            self.module, self.inputs, self.context = split(peer, self.module, inputs)
-        elif peer.inductor:
-            self.module.compile(fullgraph=True, dynamic=False)
-        self.optimizer = torch.optim.AdamW(self.module.parameters(), fused=True)
+            assert isinstance(model, Llama)
+            module, self.differentiate = split(peer, model, inputs)
+        else:
+            if peer.inductor:
+                module.compile(fullgraph=True, dynamic=False)
+            self.differentiate = partial(differentiate, module, inputs, peer.autocast)
+        self.optimizer = torch.optim.AdamW(module.parameters(), fused=True)
         self.loss = torch.zeros(())
 
     def __call__(self) -> None:
-        with self.context():
-            with torch.autocast("cpu", torch.bfloat16, enabled=self.peer.autocast):
-                self.loss = self.module(self.inputs)
-            self.loss.backward()
+        self.loss = self.differentiate()
         self.optimizer.step()
         self.optimizer.zero_grad()
 
     def finish_check(self) -> dict[str, Tensor]:
         """Follows the first step, and returns the losses of all checked ones."""
-        losses = [self.loss.item()]
-        while len(losses) < CHECKED_STEPS:
+        shares = [self.loss.item()]
+        while len(shares) < CHECKED_STEPS:
             self()
-            losses.append(self.loss.item())
+            shares.append(self.loss.item())
         self.optimizer.param_groups[0]["lr"] = TIMED_LEARNING_RATE
-        # Every rank has as many labels as the others.
-        mean = torch.tensor(losses) / self.peer.ranks
+        losses = torch.tensor(shares)
         if self.peer.split:
-            dist.all_reduce(mean)
-        return named_losses(mean.tolist())
+            dist.all_reduce(losses)
+        return named_losses(losses.tolist())

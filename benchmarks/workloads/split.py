@@ -9,6 +9,7 @@ from benchmarks.machine import Machine
 from benchmarks.ours import Trained, export
 from benchmarks.peers.pytorch import SPLIT_RANKS
 from benchmarks.report import Comparison
+from benchmarks.workloads.pipeline import compare_pipelines
 
 #: Our flags, by PyTorch's name for the same plan.
 PLANS = {
@@ -32,3 +33,4 @@ def split(settings: Settings, machine: Machine) -> Iterator[Comparison]:
             contest.add_training_peers(peer)
             rows = contest.run()
         yield Comparison(f"split, {flags}: {case}", rows, floor_ms)
+    yield compare_pipelines(settings, machine)

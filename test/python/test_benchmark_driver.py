@@ -12,7 +12,9 @@ from benchmarks.llama import make_llama_training, make_tiny_training
 from benchmarks.machine import Machine
 from benchmarks.ours import Trained, export
 from benchmarks.peers.pytorch import Peer
+from benchmarks.peers.pytorch_pipeline import balanced_cut
 from benchmarks.report import Comparison, Row, Spread
+from hpc.models.llama import Llama, LlamaConfig
 
 
 def test_ratios_pair_rounds_against_the_fastest_peer():
@@ -57,6 +59,16 @@ def test_sizes_divide_among_ranks_at_any_scale(scale, tmp_path):
     case = make_llama_training(Settings(1, 1, scale, 1, tmp_path), ranks=2)
     sizes = [*case.inputs["labels"].shape, *case.model.lm_head.weight.shape]
     assert all(size % 2 == 0 for size in [*sizes, case.config.intermediate_size])
+
+
+@pytest.mark.parametrize(
+    ("owners", "counts"),
+    [([0, 1], [3, 1]), ([0, 1, 0, 1], [1, 1, 2, 0]), ([0, 1, 1, 0], [1, 1, 2, 0])],
+)
+def test_the_peers_pipeline_is_cut_with_its_head_in_mind(owners, counts):
+    with torch.device("meta"):
+        model = Llama(LlamaConfig(8192, 512, 1408, 4, 8, 2))
+    assert [len(layers) for layers in balanced_cut(model, owners)] == counts
 
 
 def test_training_sides_agree_and_one_that_does_not_learn_is_refused(tmp_path):
