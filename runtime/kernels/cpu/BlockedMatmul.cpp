@@ -8,8 +8,9 @@
 //
 // A thread takes neighbouring tasks, so it packs a block's right side once and
 // uses it for many strips. A row-major f32 left side is read where it lies, and
-// any other is copied strip by strip. While a task multiplies, it prefetches
-// what its thread will copy or read next.
+// any other is copied strip by strip, or if it is transposed and several blocks
+// need it, once before each slice. While a task multiplies, it prefetches what
+// its thread will copy or read next.
 //
 // An element is the sum, in order, of its slices' sums. The slices depend only
 // on the operands, so the bits depend on neither the blocks nor the threads.
@@ -36,8 +37,8 @@ public:
         blocks(operands.batches * down * across),
         strips(ceilDiv(blocking.rows, blocking.stripRows)),
         roundsRhs(operands.rhs.dtype != operands.lhs.dtype),
-        stagesLhs(operands.lhs.dtype != format.dtype ||
-                  operands.lhs.columnStride != 1),
+        stagesLhs(!blocking.sharesLhs && (operands.lhs.dtype != format.dtype ||
+                                          operands.lhs.columnStride != 1)),
         stagesRhs(!operands.packed || operands.lhs.dtype != format.dtype),
         stagesOut(operands.out.dtype != format.dtype), held(blocking.threads) {
     ScratchLayout layout;
@@ -46,14 +47,24 @@ public:
     lhsOffset = layout.add(
         stagesLhs ? blocking.stripRows * stagedStride() * sizeof(float) : 0);
     context.scratch.reserve(layout);
-    if (stagesOut)
-      context.scratch.reserveShared(blocking.blocksPerRound * blocking.rows *
-                                    blocking.columns * sizeof(float));
+
+    ScratchLayout shared;
+    shared.add(stagesOut ? blocking.blocksPerRound * blocking.rows *
+                               blocking.columns * sizeof(float)
+                         : 0);
+    int64_t mostRows = 0;
+    for (int64_t first = 0; blocking.sharesLhs && first < blocks;
+         first += blocking.blocksPerRound)
+      mostRows = std::max(mostRows, sharedLhsOf({first, 0}).rows);
+    sharedLhsOffset = shared.add(mostRows * stagedStride() * sizeof(float));
+    context.scratch.reserveShared(shared.bytes());
   }
 
   void run() override {
     for (Pass pass; pass.firstBlock < blocks; pass = after(pass)) {
       std::ranges::fill(held, Held{});
+      if (blocking.sharesLhs)
+        shareLhs(pass);
       if (blocking.threads == 1)
         for (int64_t task = 0, count = tasksOf(pass); task < count; ++task)
           runTask(pass, task, 0);
@@ -110,6 +121,46 @@ private:
         .block(part.row, part.rows, part.slice, part.depth);
   }
 
+  [[nodiscard]] int64_t firstRowOf(Pass pass) const {
+    return pass.firstBlock / across * blocking.rows;
+  }
+
+  /// Where the left side of all blocks of `pass` lies, once it is shared.
+  [[nodiscard]] Matrix sharedLhsOf(Pass pass) const {
+    int64_t end = ceilDiv(pass.firstBlock + blocking.blocksPerRound, across);
+    return {context.scratch.shared() + sharedLhsOffset, format.dtype,
+            std::min(m, end * blocking.rows) - firstRowOf(pass),
+            std::min(depth, k - pass.slice), stagedStride()};
+  }
+
+  void shareLhs(Pass pass) {
+    // Both sides of a tile move in runs of several cache lines.
+    constexpr int64_t tileRows = 256, tileDepth = 32;
+    Matrix to = sharedLhsOf(pass);
+    Matrix from =
+        operands.lhs.block(firstRowOf(pass), to.rows, pass.slice, to.columns);
+    int64_t tiles = ceilDiv(to.rows, tileRows);
+    context.team.forEach(
+        tiles * ceilDiv(to.columns, tileDepth), [&](int64_t task, int) {
+          int64_t row = task % tiles * tileRows;
+          int64_t column = task / tiles * tileDepth;
+          int64_t rows = std::min(tileRows, to.rows - row);
+          int64_t columns = std::min(tileDepth, to.columns - column);
+          copyMatrix(from.block(row, rows, column, columns),
+                     to.block(row, rows, column, columns));
+        });
+  }
+
+  /// Where a task of `pass` finds the left side of `part`.
+  [[nodiscard]] Matrix lhsOf(Pass pass, const Part &part) const {
+    if (!blocking.sharesLhs)
+      return lhsOf(part);
+    if (part.slice != pass.slice || part.row < firstRowOf(pass))
+      return {};
+    return sharedLhsOf(pass).block(part.row - firstRowOf(pass), part.rows, 0,
+                                   part.depth);
+  }
+
   /// Of a packed weight: one row for each panel.
   [[nodiscard]] Matrix rhsOf(const Part &part) const {
     if (operands.packed)
@@ -140,7 +191,7 @@ private:
     if (stagesRhs && std::exchange(held[thread].block, block) != block)
       stageRhs(part, panels);
 
-    Matrix lhs = lhsOf(part);
+    Matrix lhs = lhsOf(pass, part);
     if (stagesLhs) {
       Matrix copy{scratch + lhsOffset, format.dtype, lhs.rows, lhs.columns,
                   stagedStride()};
@@ -205,7 +256,7 @@ private:
       return partOf(next, ThreadTeam::shareStart(tasksOf(next), thread,
                                                  blocking.threads));
     };
-    Prefetcher left(lhsOf(partAt(task + 1)));
+    Prefetcher left(lhsOf(pass, partAt(task + 1)));
 
     int64_t change = std::min<int64_t>(end, roundUp(task + 1, strips));
     int64_t pieces = std::min(strips, prefetchingStrips);
@@ -231,7 +282,7 @@ private:
   /// Counts of blocks, and of the strips in one.
   int64_t across, down, blocks, strips;
   bool roundsRhs, stagesLhs, stagesRhs, stagesOut;
-  size_t rhsOffset = 0, lhsOffset = 0;
+  size_t rhsOffset = 0, lhsOffset = 0, sharedLhsOffset = 0;
   std::vector<Held> held;
 };
 

@@ -15,6 +15,8 @@ constexpr int64_t stripRows = 4 * MatmulStrip::tileRows;
 /// The left side is copied once for each block across. Shallower slices make
 /// the blocks wider, which pays when that copy is a transposition.
 constexpr int64_t transposingDepth = 320;
+/// From here on there are several blocks across, and one copy serves them all.
+constexpr int64_t minSharingColumns = 256;
 /// With fewer tasks for each thread, strips are halved to even out the finish.
 constexpr int64_t minTasksPerThread = 16;
 /// Enough to make the packing of the right side cost nothing.
@@ -53,6 +55,9 @@ MatmulBlocking chooseBlocking(const MatmulOperands &operands,
   int64_t m = operands.out.rows, n = operands.out.columns;
   int64_t k = operands.lhs.columns;
   bool transposes = operands.lhs.columnStride != 1;
+  bool sharesLhs =
+      transposes && operands.batches == 1 && n >= minSharingColumns;
+  transposes = transposes && !sharesLhs;
   int64_t depth =
       transposes && !operands.packed
           ? std::min(k, equalPart(k, transposingDepth, format.paddedRows(1)))
@@ -81,7 +86,8 @@ MatmulBlocking chooseBlocking(const MatmulOperands &operands,
                     std::min(threads, maxRoundShares) * roundArea /
                         (rows * columns),
                     1),
-          threads};
+          threads,
+          sharesLhs};
 }
 
 } // namespace hpc::cpu

@@ -15,6 +15,8 @@ struct MatmulBlocking {
   int64_t blocksPerRound;
   /// Either one or all.
   int threads;
+  /// A transposed left side is copied once for all blocks, before each pass.
+  bool sharesLhs;
 };
 
 MatmulBlocking chooseBlocking(const MatmulOperands &operands,

@@ -216,6 +216,14 @@ TEST_P(Matmul, SeveralRoundsOfBlocks) {
                 Tensor::random(GetParam(), {3, 650, 470}), {GetParam(), true});
 }
 
+TEST_P(Matmul, TransposedLeftSideThatBlocksShare) {
+  // Several slices; then several rounds, of which the second starts lower down.
+  checkUnpacked(randomMatrix(GetParam(), 277, 701, true),
+                randomMatrix(GetParam(), 701, 263, false));
+  checkUnpacked(randomMatrix(GetParam(), 4203, 35, true),
+                randomMatrix(GetParam(), 35, 530, false), {DType::F32, true});
+}
+
 TEST_P(Matmul, LongSumsStayAccurate) {
   // One running f32 sum of these would be off by over a thousandth.
   constexpr int64_t k = 1 << 20;
