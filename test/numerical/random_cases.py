@@ -49,6 +49,7 @@ class Plan:
     heads_multiple: int = 1
     batch_multiple: int = 1
     sequence_multiple: int = 1
+    least_layers: int = 1
 
     def add_ranks(self, draw, flag, degrees):
         degree = draw.choice([n for n in degrees if n * self.ranks <= MAX_RANKS])
@@ -75,7 +76,7 @@ def fully_sharded(draw, plan):
 
 
 def microbatches(draw, plan):
-    count = draw.choice([1, 1, 2, 3])
+    count = draw.choice([1, 2, 3, 4])
     plan.flags.append(f"--microbatches={count}")
     plan.batch_multiple *= count
 
@@ -84,7 +85,31 @@ def recomputation(draw, plan):
     plan.flags.append(f"--recompute={draw.choice(['none', 'selective', 'full'])}")
 
 
-KINDS = [tensor_parallel, data_parallel, fully_sharded, microbatches, recomputation]
+def pipeline(draw, plan):
+    stages = plan.add_ranks(draw, "--pp", [1, 1, 2, 2, 3])
+    if stages == 1:
+        return
+    schedule = draw.choice(["gpipe", "1f1b", "interleaved", "zero-bubble"])
+    virtual = 2 if schedule == "interleaved" else draw.choice([1, 1, 2])
+    parts = stages * virtual
+    plan.least_layers = parts + draw.randint(0, 1)
+    cuts = [0, *sorted(draw.sample(range(1, plan.least_layers), parts - 1))]
+    split = draw.choice(["auto", "uniform", ",".join(map(str, cuts))])
+    plan.flags += [
+        f"--schedule={schedule}",
+        f"--virtual-stages={virtual}",
+        f"--split={split}",
+    ]
+
+
+KINDS = [
+    pipeline,
+    tensor_parallel,
+    data_parallel,
+    fully_sharded,
+    microbatches,
+    recomputation,
+]
 
 
 def draw_plan(draw):

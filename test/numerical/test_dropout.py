@@ -70,7 +70,13 @@ def test_each_layer_and_step_has_its_own_mask(shown):
     assert_independent(torch.cat(shown[1]))
 
 
-@each_plan("", "--recompute=full", "--tp=4 --dp=2 --recompute=selective", EVERY_KIND)
+@each_plan(
+    "",
+    "--recompute=full",
+    "--tp=4 --dp=2 --recompute=selective",
+    EVERY_KIND,
+    "--pp=2 --microbatches=4 --recompute=full --schedule=zero-bubble",
+)
 def test_forward_and_backward_use_the_same_masks_under_any_plan(shown, plan):
     saved, masks = shown
     run = saved.compile(*plan, recipe=TWO_STEPS).run(SEED, outputs=True)

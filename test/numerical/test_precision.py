@@ -8,6 +8,7 @@ import torch
 from small_models import EVERY_KIND, Lambda, each_plan
 from torch import nn
 
+from hpc.models import llama
 from hpc.testing import TOLERANCE, relative_error
 from support import SGD, eager_outputs, save_trainable
 
@@ -15,9 +16,20 @@ F32, BF16 = torch.float32, torch.bfloat16
 MODEL_TYPES = pytest.mark.parametrize("dtype", [F32, BF16], ids=["f32", "bf16"])
 
 
+def round_rotary_tables(dtype, monkeypatch):
+    """They are constants in the model's file, so they keep the model's rounding."""
+    compute = llama.rotary_tables
+    monkeypatch.setattr(
+        llama,
+        "rotary_tables",
+        lambda *args: [t.float() for t in compute(*args[:3], dtype)],
+    )
+
+
 @MODEL_TYPES
-def test_forward(trainable_llama, dtype):
+def test_forward(trainable_llama, dtype, monkeypatch):
     saved = trainable_llama(dtype=dtype)
+    round_rotary_tables(dtype, monkeypatch)
     exact = eager_outputs(copy.deepcopy(saved.model).float(), saved.batch)
     wide, narrow = (
         saved.saved.compile(f"--precision={name}", "--tp=2", "--dp=2").run()
@@ -40,8 +52,10 @@ def test_training_in_bf16(trainable_llama, dtype, plan):
     assert relative_error(run.gradients["lm_head.weight"], exact) > TOLERANCE[F32]
 
 
-def test_training_a_bf16_model_in_f32(trainable_llama):
-    trainable_llama(dtype=BF16).compile("--precision=f32", "--dp-shard=2").check()
+def test_training_a_bf16_model_in_f32(trainable_llama, monkeypatch):
+    saved = replace(trainable_llama(dtype=BF16))  # Without the cached references.
+    round_rotary_tables(BF16, monkeypatch)
+    saved.compile("--precision=f32", "--dp-shard=2").check()
 
 
 def test_a_bf16_model_keeps_its_type_by_default(trainable_llama):

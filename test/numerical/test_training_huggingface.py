@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers
-from small_models import EVERY_KIND, WITH_LABELS, token_batch
+from small_models import EVERY_KIND, WITH_LABELS, each_schedule, token_batch
+from torch.nn import functional as F
 
 from support import SGD, randomize, save_trainable
 from support.huggingface import download
@@ -44,20 +45,42 @@ def test_tiny_model(tmp_path, family):
     ).long()
     batch["labels"].masked_fill_(batch["attention_mask"] == 0, -100)
     training = save_trainable(randomize(model), batch, tmp_path).compile(
-        *EVERY_KIND.split()
+        "--pp=2", *EVERY_KIND.split()
     )
     training.check()
     assert training.artifact.plan["fallback_ops"] == []
 
 
-def test_pretrained_gpt2(tmp_path):
+def loss_in_f64(logits, labels, **_):
+    """PyTorch's f32 softmax over 50257 classes puts gradients off by over 1e-4."""
+    return F.cross_entropy(
+        logits[:, :-1].flatten(0, 1).double(), labels[:, 1:].flatten()
+    )
+
+
+@pytest.fixture(scope="module")
+def gpt2(tmp_path_factory):
     model = transformers.AutoModelForCausalLM.from_pretrained(
         download("openai-community/gpt2"), dtype=torch.float32, use_cache=False
     )
-    batch = token_batch(model.config.vocab_size, sequence=16, names=WITH_LABELS)
+    torch.manual_seed(0)
+    batch = token_batch(model.config.vocab_size, 4, 8, WITH_LABELS)
+    folder = tmp_path_factory.mktemp("gpt2")
+    saved = save_trainable(model.eval(), batch, folder)
+    model.loss_function = loss_in_f64  # For the oracle; the file has the model's own.
+    yield saved
+    shutil.rmtree(folder)
+
+
+@each_schedule
+def test_pretrained_gpt2(gpt2, schedule):
+    plan = ("--pp=2", "--tp=2", "--sp", "--dp-shard=2", "--microbatches=2", *schedule)
+    training = gpt2.compile(*plan, recipe=replace(SGD, steps=2, lr=0.01, clip=1))
     try:
-        saved = save_trainable(model.eval(), batch, tmp_path)
-        recipe = replace(SGD, lr=0.01, clip=1)
-        saved.compile("--tp=2", "--sp", "--dp-shard=2", recipe=recipe).check()
+        training.check()
     finally:
-        shutil.rmtree(tmp_path)
+        training.artifact.path.unlink()
+    assert training.artifact.plan["parameters"]["transformer.wte.weight"]["stages"] == [
+        0,
+        1,
+    ]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from small_models import EVERY_KIND, Lambda, each_plan
+from small_models import EVERY_KIND, Lambda, each_plan, each_schedule
 from torch import nn
 from torch.nn import functional as F
 
@@ -16,13 +16,15 @@ from support import ADAMW, SGD, assert_matches, save_tensors, save_trainable
 class TwoClasses(nn.Module):
     def __init__(self):
         super().__init__()
-        self.scale = nn.Parameter(torch.ones(2))
+        self.layers = nn.Sequential(nn.Linear(2, 2, False), nn.Linear(2, 2, False))
+        for layer in self.layers:
+            nn.init.eye_(layer.weight)
 
     def forward(self, x, labels):
-        return F.cross_entropy((x * self.scale).flatten(0, 1), labels.flatten())
+        return F.cross_entropy(self.layers(x).flatten(0, 1), labels.flatten())
 
 
-@each_plan("--microbatches=2", "--dp=2", "--dp-shard=2")
+@each_plan("--microbatches=2", "--dp=2", "--dp-shard=2", "--pp=2 --microbatches=2")
 def test_each_valid_label_counts_alike(tmp_path, plan):
     """One label of loss 4 and seven of loss 1; the mean of the rows' means is 2.5."""
     x = torch.zeros(2, 8, 2)
@@ -43,10 +45,11 @@ def with_labels_ignored(saved, rows, folder):
     return replace(saved, batch=batch, saved=replace(saved.saved, inputs=inputs))
 
 
-def test_ranks_and_microbatches_without_labels(trainable_llama, tmp_path):
-    """Only one of the four shares of the batch has any."""
+@each_plan("--dp=2", "--pp=2")
+def test_ranks_and_microbatches_without_labels(trainable_llama, tmp_path, plan):
+    """Only the first row has any."""
     saved = with_labels_ignored(trainable_llama(), slice(1, None), tmp_path)
-    saved.compile("--dp=2", "--microbatches=2").check()
+    saved.compile(*plan, "--microbatches=2").check()
 
 
 def assert_skipped(run, model):
@@ -58,7 +61,9 @@ def assert_skipped(run, model):
 def test_a_batch_without_labels_changes_no_weight(trainable_llama, tmp_path):
     saved = with_labels_ignored(trainable_llama(), slice(None), tmp_path)
     recipe = replace(ADAMW, weight_decay=0.5)
-    assert_skipped(saved.compile(*EVERY_KIND.split(), recipe=recipe).run(), saved.model)
+    assert_skipped(
+        saved.compile("--pp=2", *EVERY_KIND.split(), recipe=recipe).run(), saved.model
+    )
 
 
 @pytest.mark.parametrize("value", [0.0, math.inf], ids=["gradient", "loss"])
@@ -132,6 +137,22 @@ def test_a_loss_that_is_not_a_sum_over_rows(tmp_path, statistic, plan):
     saved.compile(*plan).check()
     if statistic == "normalised":
         assert_matches(saved.saved.compile(*plan).run(), saved.saved.expected)
+
+
+@each_schedule
+def test_a_batch_statistic_on_each_stage(tmp_path, schedule):
+    def normalised(layer, x):
+        h = layer.linear(x)
+        return (h * h.square().mean(0).rsqrt()).tanh()
+
+    layers = (Lambda(normalised, linear=nn.Linear(6, 6)) for _ in range(4))
+    model = Lambda(
+        lambda model, x: model.layers(x).exp().mean(), layers=nn.Sequential(*layers)
+    )
+    saved = save_trainable(model, {"x": torch.randn(12, 6)}, tmp_path)
+    training = saved.compile("--pp=2", "--microbatches=3", *schedule)
+    training.check()
+    assert "warning" in training.artifact.warnings
 
 
 def test_a_penalty_on_the_weights_counts_once(tmp_path):

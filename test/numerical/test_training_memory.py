@@ -64,6 +64,19 @@ def test_activations_shrink(tmp_path):
     assert arena_bytes(saved, "--precision=bf16") < 0.75 * plain
 
 
+def test_only_gpipe_holds_more_for_more_microbatches(tmp_path):
+    def peaks(count):
+        saved = save_llama(tmp_path, count, 256, **NARROW)
+        plan = ("--pp=2", f"--microbatches={count}")
+        schedules = ("gpipe", "1f1b", "zero-bubble")
+        return [arena_bytes(saved, *plan, f"--schedule={name}") for name in schedules]
+
+    few, many = peaks(4), peaks(16)
+    assert many[0] > 2 * few[0]
+    # The step holds its whole batch, and the labels once more, shifted.
+    assert many[1:] == pytest.approx(few[1:], abs=3 * (16 - 4) * 256 * 8)
+
+
 def test_frozen_parameters_have_no_gradient_or_moments(trainable_llama):
     saved = trainable_llama()
     layers = sum(weight.nbytes for weight in saved.model.model.layers.parameters())

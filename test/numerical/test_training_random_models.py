@@ -36,6 +36,7 @@ def test_random_model_and_plan(seed, tmp_path):
     torch.manual_seed(seed)
     plan = draw_plan(draw)
     config = draw_config(draw, plan.heads_multiple)
+    config = replace(config, layers=max(config.layers, plan.least_layers))
     batch = draw_batch(draw, plan, config.vocabulary)
     recipe, format = draw_recipe(draw), draw.choice(["export", "trace"])
     print(config, plan.flags, recipe, format, batch["input_ids"].shape)
