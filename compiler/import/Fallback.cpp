@@ -6,6 +6,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
+#include <c10/core/GradMode.h>
 
 namespace hpc::importer {
 namespace {
@@ -15,6 +16,8 @@ using Stack = std::vector<IValue>;
 Stack runWith(const c10::OperatorHandle &op, const Call &call,
               const std::function<Tensor(const Tensor &)> &replace) {
   const Untraced untraced;
+  // As at run time. Otherwise some kernels also return what a backward needs.
+  const c10::NoGradGuard noGrad;
   Stack stack;
   for (const IValue &argument : call.arguments)
     stack.push_back(mapTensors(argument, replace));

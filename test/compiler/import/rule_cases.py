@@ -79,7 +79,7 @@ ACTIVATIONS = {
         lambda x: F.threshold(x, 0.1, 2),
     ),
     "prelu": lambda x, y, i, m: F.prelu(x, y[0, :, 0]),
-    "xlogy": lambda x, y, i, m: [(x * m).xlogy(y.abs()), torch.xlogy(2, x.abs())],
+    "xlogy": lambda x, y, i, m: (x * m).xlogy(y.abs()),
     "tanh_gelu": lambda x, y, i, m: F.gelu(x, approximate="tanh"),
     "norms": lambda x, y, i, m: [
         F.layer_norm(x, [6], y[0, 0], y[0, 1]),

@@ -97,7 +97,11 @@ CORNERS = {
     ],
     "spread": lambda x, y, i, m: [x.std(2), x.var(2), F.normalize(x + 1, dim=2)],
     "power": lambda x, y, i, m: [x**2, x**1, x**0, x.abs() ** 1.5, i ** y.clamp(0, 3)],
-    "xlogy": lambda x, y, i, m: [x.xlogy(y.abs() + 1), x.xlogy(x.detach().abs())],
+    "xlogy": lambda x, y, i, m: [
+        x.xlogy(y.abs() + 1),
+        x.xlogy(x.detach().abs()),
+        torch.xlogy(2, y.abs() + 1),
+    ],
     "softmax": lambda x, y, i, m: [x.log_softmax(2), x.softmax(2), y.logsumexp(2)],
     "distances": lambda x, y, i, m: [
         loss(x, y, reduction="none")
