@@ -61,6 +61,9 @@ def add_export_arguments(export: argparse.ArgumentParser) -> None:
         "--labels", action="store_true", help="also take labels and return the loss"
     )
     export.add_argument(
+        "--dropout", action="store_true", help="keep the model's dropout, for training"
+    )
+    export.add_argument(
         "--meta",
         action="store_true",
         help="read and save no weights; give them to hpc-run with --weights",
@@ -102,6 +105,7 @@ def run_export(arguments: argparse.Namespace) -> None:
             f"--seq is {arguments.seq}, but the model has only {limit} positions"
         )
     model = load_model(arguments.model, config, DTYPES[arguments.dtype], arguments.meta)
+    model.train(arguments.dropout)
     ids = torch.zeros(arguments.batch, arguments.seq, dtype=torch.int64)
     inputs = (
         {"input_ids": ids, "labels": ids} if arguments.labels else {"input_ids": ids}

@@ -41,6 +41,17 @@ def test_dtype(llama, tmp_path):
     assert {weight.dtype for weight in weights} == {torch.bfloat16}
 
 
+@pytest.mark.parametrize("flags", [(), ("--dropout",)])
+def test_dropout_only_when_asked_for(tmp_path, flags):
+    model = tiny_gpt2()
+    model.config.resid_pdrop = 0.5
+    model.save_pretrained(tmp_path)
+    assert main(arguments(tmp_path, tmp_path / "model.pt2", *flags)) == 0
+    module = torch.export.load(tmp_path / "model.pt2").module()
+    first, second = (module(input_ids=IDS)["logits"] for _ in range(2))
+    assert torch.equal(first, second) == (not flags)
+
+
 def test_meta_needs_no_weights_and_keeps_buffers(llama, tmp_path):
     shutil.copy(llama / "config.json", tmp_path)
     assert main(arguments(tmp_path, tmp_path / "model.pt2", "--meta")) == 0
