@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -117,13 +118,17 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         # Killed outright, OpenMP would leave a file in /dev/shm.
         self._signal(signal.SIGCONT)
+        # Ranks end together, so all are told before any is awaited.
+        for process in self.processes:
+            assert process.stdin
+            with suppress(BrokenPipeError):
+                process.stdin.close()
         while self.processes:
-            process = self.processes.pop()
-            try:
-                process.communicate(timeout=20)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            with self.processes.pop() as process:
+                try:
+                    process.wait(timeout=20)
+                except subprocess.TimeoutExpired:
+                    process.kill()
 
     def _start(self, rank: int, cache: Path) -> None:
         module = "benchmarks.peers.pytorch_worker"
