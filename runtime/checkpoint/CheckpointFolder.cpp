@@ -97,9 +97,14 @@ CheckpointFolder::openNewest(const ArtifactFile &artifact,
       if (saved->position().steps != step)
         throw Error("'{}' was renamed: it holds step {}", pathOf(step).string(),
                     saved->position().steps);
+      newest = saved->position();
       return saved;
     } catch (const UnfitCheckpoint &) {
       throw;
+    } catch (const AccessError &error) {
+      throw Error("{}; make the checkpoint of step {} readable, or move it "
+                  "away to resume from an earlier one",
+                  error.what(), step);
     } catch (const Error &error) {
       tell("warning: passing over the checkpoint of step {}: {}", step,
            error.what());
@@ -130,7 +135,8 @@ void CheckpointFolder::createDraft() const {
     failToWrite(draftPath());
 }
 
-void CheckpointFolder::publishDraft(int64_t step) {
+void CheckpointFolder::publishDraft(TrainingPosition position) {
+  int64_t step = position.steps;
   syncFolder(draftPath());
   // One of this step is damaged, or from a save that failed at its very end.
   if (fs::exists(pathOf(step)))
@@ -139,16 +145,22 @@ void CheckpointFolder::publishDraft(int64_t step) {
   damaged.erase(step);
   syncFolder(root);
   try {
-    prune(step);
+    prune(std::exchange(newest, position));
   } catch (const std::runtime_error &error) {
     tell("warning: cannot remove an old checkpoint: {}", error.what());
   }
 }
 
-void CheckpointFolder::prune(int64_t newest) {
+void CheckpointFolder::prune(std::optional<TrainingPosition> previous) {
+  // After skipped steps alone, the two have the same weights and moments.
+  // Keeping both would let a run that has diverged push out its last good
+  // checkpoints.
+  if (previous && previous->updates == newest->updates &&
+      fs::exists(pathOf(previous->steps)))
+    remove(previous->steps);
   int64_t kept = 0;
   for (int64_t step : listSteps())
-    if (step <= newest && (damaged.contains(step) || ++kept > keep))
+    if (step <= newest->steps && (damaged.contains(step) || ++kept > keep))
       remove(step);
 }
 

@@ -16,21 +16,23 @@ public:
   CheckpointFolder(std::filesystem::path path, int64_t keep);
 
   /// Null if there is no checkpoint yet. Warns of each damaged one that it
-  /// passes over, and throws an Error if that leaves none.
+  /// passes over, and throws an Error if that leaves none, or if one cannot be
+  /// read.
   std::unique_ptr<SavedRun> openNewest(const ArtifactFile &artifact,
                                        const fb::EntryT &entry);
 
   /// Throws an Error unless the disk has room for a checkpoint of that size.
   void requireRoomFor(uint64_t bytes) const;
 
+  [[nodiscard]] const std::filesystem::path &path() const { return root; }
   [[nodiscard]] std::filesystem::path pathOf(int64_t step) const;
   /// Where the next checkpoint is put together.
   [[nodiscard]] std::filesystem::path draftPath() const;
 
   void createDraft() const;
-  /// Makes the draft, whose files are on the disk, the checkpoint of `step`.
+  /// Makes the draft, whose files are on the disk, the newest checkpoint.
   /// Only then does it remove those that are no longer wanted.
-  void publishDraft(int64_t step);
+  void publishDraft(TrainingPosition position);
   /// Removes what an unfinished save or removal left. Best effort.
   void removeLeftovers() const;
 
@@ -39,11 +41,12 @@ private:
   /// Newest first.
   [[nodiscard]] std::vector<int64_t> listSteps() const;
   void remove(int64_t step) const;
-  void prune(int64_t newest);
+  void prune(std::optional<TrainingPosition> previous);
 
   std::filesystem::path root;
   int64_t keep;
   File lock;
+  std::optional<TrainingPosition> newest;
   /// These do not count among the ones that are kept.
   std::set<int64_t> damaged;
 };

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/CheckpointWriter.h"
 
 #include "runtime/artifact/Describe.h"
+#include "runtime/support/AtomicFile.h"
 
 #include <fcntl.h>
 
@@ -12,11 +13,13 @@ CheckpointWriter::CheckpointWriter(CheckpointFolder &folder,
                                    const TensorSources &sources,
                                    RunSettings settings)
     : folder(folder),
+      untrained(createScratchFile(folder.path(), folder.path())),
       files{
           {modelFileName, StateFile::ofExactWeights(artifact, entry, sources)},
           {optimizerFileName, StateFile::ofMoments(artifact.table(), entry)}},
       blank{.optimizer = std::string(nameOf(entry.training->optimizer)),
             .settings = std::move(settings)} {
+  files.at(modelFileName).keepUntrainedIn(untrained);
   uint64_t bytes = 0;
   for (const auto &[name, contents] : files)
     bytes += contents.bytes();
@@ -35,7 +38,7 @@ void CheckpointWriter::save(Team &team, const Executor &executor,
       File file = openDraft(manifestFileName, O_WRONLY | O_CREAT | O_EXCL);
       file.write(0, manifest.toJson());
       file.sync();
-      folder.publishDraft(position.steps);
+      folder.publishDraft(position);
     });
   } catch (const TeamError &) {
     team.delegate([&] { folder.removeLeftovers(); });

@@ -13,6 +13,8 @@ public:
   CheckpointWriter(CheckpointFolder &folder, const ArtifactFile &artifact,
                    const fb::EntryT &entry, const TensorSources &sources,
                    RunSettings settings);
+  CheckpointWriter(const CheckpointWriter &) = delete;
+  CheckpointWriter &operator=(const CheckpointWriter &) = delete;
 
   /// Every rank calls it between the same two steps. If it throws a TeamError,
   /// the earlier checkpoints are as they were, and the run can go on.
@@ -25,6 +27,8 @@ private:
   FileDigest digestDraft(Team &team, const std::string &name) const;
 
   CheckpointFolder &folder;
+  /// A private copy of the tensors that are not trained.
+  File untrained;
   std::map<std::string, StateFile> files;
   /// All of the manifest that is the same for each checkpoint.
   Manifest blank;

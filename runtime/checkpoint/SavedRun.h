@@ -11,7 +11,8 @@ namespace hpc {
 class SavedRun {
 public:
   /// Throws an UnfitCheckpoint if it is of another model, optimizer or version,
-  /// and a plain Error if any byte is not as it was written.
+  /// an AccessError if it cannot be read, and a plain Error if any byte is not
+  /// as it was written.
   SavedRun(const std::filesystem::path &folder, const ArtifactFile &artifact,
            const fb::EntryT &entry);
   SavedRun(const SavedRun &) = delete;
@@ -22,6 +23,13 @@ public:
   [[nodiscard]] TrainingPosition position() const { return manifest.position; }
   [[nodiscard]] const TensorSources &weights() const { return weightSources; }
   [[nodiscard]] const MomentSources &moments() const { return momentSources; }
+
+  /// Each process does this once it has read all that it needs: an open file
+  /// would hold its disk space after the checkpoint is removed.
+  void closeFiles() {
+    model.close();
+    optimizer.close();
+  }
 
   /// A line for each setting that was another when it was saved.
   [[nodiscard]] std::vector<std::string>

@@ -48,8 +48,9 @@ struct Batches::State {
                   options.batchSize, options.sequenceLength);
     if (options.path == "random") {
       if (options.vocabularySize < 1)
-        throw Error("--data random needs the size of the vocabulary, but the "
-                    "model looks its input up in no embedding; use --inputs");
+        throw Error("--data random needs the size of the vocabulary, which the "
+                    "compiler could not tell from how the model uses its "
+                    "inputs; give token files or --inputs");
       return;
     }
     corpus.emplace(options.path, options.sequenceLength, sampleLength());
@@ -94,6 +95,7 @@ struct Batches::State {
     if (corpus) {
       data::Corpus::Sample sample = checkedSample(step, row);
       sample.file.read(sample.row, sample.column + shift, tokens);
+      sample.file.releasePages(sample.row, sample.column, sampleLength());
       return;
     }
     uint64_t key = keyOf(step * options.batchSize + row);

@@ -1,7 +1,9 @@
 #include "runtime/data/TokenFile.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/support/Shape.h"
 
+#include <algorithm>
 #include <cstring>
 #include <sys/mman.h>
 
@@ -25,6 +27,22 @@ void TokenFile::Unmap::operator()(std::byte *address) const {
 
 void TokenFile::releasePages() const {
   madvise(bytes.get(), bytes.get_deleter().size, MADV_DONTNEED);
+}
+
+void TokenFile::releasePages(uint64_t row, uint64_t column,
+                             uint64_t count) const {
+  // A fault maps the neighbouring pages too, within one page table.
+  constexpr uintptr_t tableBytes = uintptr_t{2} << 20;
+  auto base = reinterpret_cast<uintptr_t>(bytes.get());
+  auto addressOf = [&](uint64_t offset) {
+    return base + matrix.start + offset * matrix.type.size;
+  };
+  uintptr_t first = std::max(base, addressOf(offsetOf(row, column)) /
+                                       tableBytes * tableBytes);
+  uintptr_t end = std::min<uintptr_t>(
+      base + bytes.get_deleter().size,
+      roundUp(addressOf(offsetOf(row, column + count - 1) + 1), tableBytes));
+  madvise(bytes.get() + (first - base), end - first, MADV_DONTNEED);
 }
 
 uint64_t TokenFile::offsetOf(uint64_t row, uint64_t column) const {

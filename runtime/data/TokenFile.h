@@ -30,6 +30,8 @@ public:
 
   /// Gives up the pages read so far, which otherwise count as resident.
   void releasePages() const;
+  /// Only those that reading `count` tokens from `column` on in `row` maps.
+  void releasePages(uint64_t row, uint64_t column, uint64_t count) const;
 
 private:
   struct Unmap {

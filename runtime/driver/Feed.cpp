@@ -61,6 +61,11 @@ BatchOptions batchOptionsFor(const RunOptions &options,
   for (const auto &port : entry.inputs)
     if (port->vocabulary > 0 && (bound == 0 || port->vocabulary < bound))
       bound = port->vocabulary;
+  if (bound == 0 && batches.path != "random")
+    tell("warning: '{}' does not tell the size of its vocabulary, so tokens "
+         "are not checked before a step; one that is too large ends the run, "
+         "and loses all since the last checkpoint",
+         options.artifact);
   return batches;
 }
 

@@ -113,13 +113,15 @@ Job::Job(const RunOptions &options, const ArtifactFile &artifact,
 }
 
 void Job::launch(const std::function<void(int rank)> &rankMain,
-                 const StopRequest *stopRequest) const {
+                 LaunchOptions launchOptions) const {
   if (auto fallbacks = describeFallbacks(entry); !fallbacks.empty())
     tell("warning: these ops have no native kernel, and fall back to "
          "LibTorch:{}",
          indentedLines(fallbacks));
-  launchRanks(cpus, timeout, rankMain,
-              {stopRequest, [&](int rank) { return grid.describeRank(rank); }});
+  launchOptions.describeRank = [&](int rank) {
+    return grid.describeRank(rank);
+  };
+  launchRanks(cpus, timeout, rankMain, launchOptions);
 }
 
 void Job::conclude() {

@@ -29,7 +29,7 @@ public:
       const JobScope &scope);
 
   void launch(const std::function<void(int rank)> &rankMain,
-              const StopRequest *stopRequest = nullptr) const;
+              LaunchOptions launchOptions = {}) const;
   /// Writes the result files, and prints the times and the check's verdict.
   void conclude();
 

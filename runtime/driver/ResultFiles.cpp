@@ -23,7 +23,9 @@ bool isSameFile(const fs::path &a, const fs::path &b) {
 
 StateResult::StateResult(std::string path, StateFile contents)
     : output(std::move(path)), contents(std::move(contents)) {
+  output.reserve(this->contents.bytes());
   this->contents.begin(output.file());
+  this->contents.writeUntrained(output.file());
 }
 
 void StateResult::writeShare(const Executor &executor, int rank) const {
@@ -77,11 +79,13 @@ void ResultFiles::writeOutput(const fb::PortT &port, const Shard &shard,
     writeShard({&outputs->file(), layout.at(port.name)}, shard, data);
 }
 
-void ResultFiles::commit() {
-  // The weights come first, as they cost the most to make again.
+void ResultFiles::commitState() {
   for (std::optional<StateResult> *state : {&weights, &gradients})
     if (*state)
       (*state)->output.commit();
+}
+
+void ResultFiles::commit() {
   // The outputs come last, so that they are there only if the run succeeded.
   for (std::optional<AtomicFile> *file : {&stats, &trace, &outputs})
     if (*file)

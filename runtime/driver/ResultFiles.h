@@ -29,6 +29,9 @@ struct ResultFiles {
   /// Puts a rank's shard in its place in --outputs, if that was given.
   void writeOutput(const fb::PortT &port, const Shard &shard,
                    const std::byte *data) const;
+  /// --save-weights and --grads, which cost the most to make again.
+  void commitState();
+  /// All the others.
   void commit();
 
   std::optional<AtomicFile> stats;

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <fcntl.h>
 #include <filesystem>
@@ -14,6 +15,8 @@
 
 namespace hpc {
 namespace {
+
+constexpr double maxPatienceSeconds = 5;
 
 /// The bytes before the first line that is of a later step, or is cut off.
 uint64_t logBytesUpTo(const std::string &path, int64_t lastStep) {
@@ -42,8 +45,11 @@ void appendJsonNumber(fmt::memory_buffer &line, std::string_view key,
 
 } // namespace
 
-StepLog::StepLog(const std::string &path, int64_t stepsDone)
-    : file(File::openForWriting(path, O_WRONLY | O_CREAT | O_APPEND)) {
+StepLog::StepLog(const std::string &path, int64_t stepsDone,
+                 double timeoutSeconds)
+    : file(File::openForWriting(path, O_WRONLY | O_CREAT | O_APPEND)),
+      patience(std::lround(1000 *
+                           std::min(timeoutSeconds / 4, maxPatienceSeconds))) {
   if (std::filesystem::is_regular_file(path) && !namesOpenDescriptor(path))
     end = logBytesUpTo(path, stepsDone);
 }
@@ -61,6 +67,13 @@ void StepLog::append(const StepResult &result, double milliseconds) {
   appendJsonNumber(line, "lr", result.learningRate);
   fmt::format_to(fmt::appender(line), ", \"step_ms\": {:.6g}{}}}\n",
                  milliseconds, result.skipped ? R"(, "skipped": true)" : "");
+  if (!end && !awaitWritable(file.descriptor(), patience)) {
+    patience = {};
+    if (!firstFailure)
+      reportFailure(fmt::format("cannot write '{}': its reader has stalled",
+                                file.path()));
+    return;
+  }
   try {
     file.append({line.data(), line.size()});
     if (end)

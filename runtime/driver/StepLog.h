@@ -9,7 +9,8 @@ namespace hpc {
 class StepLog {
 public:
   /// Throws an Error if `path` cannot be written, and changes no line of it.
-  StepLog(const std::string &path, int64_t stepsDone);
+  /// The other ranks wait for the writer for no longer than `timeoutSeconds`.
+  StepLog(const std::string &path, int64_t stepsDone, double timeoutSeconds);
 
   /// Drops the lines of the steps that are about to be trained.
   void begin() const;
@@ -28,6 +29,8 @@ private:
   void reportFailure(const std::string &message);
 
   File file;
+  /// How long the reader of a pipe may hold up training.
+  std::chrono::milliseconds patience;
   /// Where the last whole line ends; nothing for a pipe or a device.
   std::optional<uint64_t> end;
   std::optional<std::string> firstFailure;

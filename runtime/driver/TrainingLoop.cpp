@@ -12,6 +12,8 @@ namespace {
 /// Training goes on after a save fails, so that there is time to free the disk,
 /// but not for so long that much is at stake.
 constexpr int maxFailedSavesInARow = 3;
+/// So many are no longer a few bad batches.
+constexpr int maxSkippedStepsInARow = 20;
 
 /// A rank's vote before a step; the largest wins.
 enum class Vote : uint8_t { Go, Stop, Fail };
@@ -24,8 +26,10 @@ public:
         trainer(job.artifact.table(), index, rank.executor, context.settings),
         fillInputs(job.feed.bind(rank.executor.stage(), rank.executor, index)),
         log(index == 0 ? context.log : nullptr) {
-    if (context.resumed)
+    if (context.resumed) {
       trainer.resume(context.resumed->position(), context.resumed->moments());
+      context.resumed->closeFiles();
+    }
     if (!job.feed.batches())
       fillInputs(/*step=*/1);
     stepsSaved = stepsDone();
@@ -103,6 +107,13 @@ private:
       log->append(result, milliseconds);
     if (progress)
       progress->report(result);
+    skippedInARow = result.skipped ? skippedInARow + 1 : 0;
+    if (skippedInARow == maxSkippedStepsInARow)
+      throw TeamError(
+          "steps {} to {} were all skipped, so training has diverged; check "
+          "the data, or go back to weights from before step {} and lower --lr",
+          step - skippedInARow + 1, step,
+          std::max<int64_t>(step - skippedInARow, 1));
     const std::optional<int64_t> &every = job.options.checkpointEvery;
     if (every && step % *every == 0 && step < totalSteps)
       trySavingCheckpoint();
@@ -174,6 +185,7 @@ private:
   std::optional<Progress> progress;
   int64_t stepsSaved = 0;
   int failedSaves = 0;
+  int skippedInARow = 0;
   std::vector<std::string> failures;
 };
 

@@ -21,7 +21,7 @@ struct TrainingOutcome {
 /// null if the run has no such thing.
 struct TrainingContext {
   TrainingSettings settings;
-  const SavedRun *resumed;
+  SavedRun *resumed;
   const CheckpointWriter *checkpoints;
   StepLog *log;
   /// Only a run that saves its work has a reason to end gently.

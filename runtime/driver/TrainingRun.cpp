@@ -3,6 +3,7 @@
 #include "runtime/driver/TrainingFlags.h"
 #include "runtime/driver/TrainingLoop.h"
 #include "runtime/support/Console.h"
+#include "runtime/support/Signals.h"
 #include "runtime/support/Text.h"
 
 #include <csignal>
@@ -22,7 +23,13 @@ void announceResume(const SavedRun &resumed, const RunSettings &settings) {
 }
 
 /// Running a finished job again is no error, and can still give its weights.
-void dropResultsOfSteps(RunOptions &options, int64_t stepsDone) {
+void dropResultsOfSteps(RunOptions &options, int64_t stepsDone,
+                        int64_t totalSteps) {
+  if (options.savedWeights && stepsDone > totalSteps)
+    throw Error("--save-weights cannot give the weights of step {}: the "
+                "checkpoint is at step {} already; give --steps {} for those, "
+                "or move the later checkpoints away",
+                totalSteps, stepsDone, stepsDone);
   if (options.check)
     throw Error("--check has no step to check: the checkpoint is at step {} "
                 "already; raise --steps",
@@ -44,18 +51,15 @@ void checkBatches(const Batches &batches, int64_t stepsDone,
 }
 
 /// Says where the work of an unfinished run is.
-void reportEarlyEnd(Job &job, const TrainingOutcome &outcome,
-                    const std::optional<CheckpointFolder> &folder) {
+void reportEarlyEnd(const TrainingOutcome &outcome,
+                    const std::optional<CheckpointFolder> &folder,
+                    const std::optional<std::string> &weightsPath) {
   tell("stopped after {}", countOf(outcome.stepsDone, "step"));
   if (outcome.stepsSaved > 0)
     tell("the same command resumes from '{}'",
          folder->pathOf(outcome.stepsSaved).string());
-  if (!outcome.wroteWeights)
-    return;
-  // Under its own name, the file would pass for that of a finished run.
-  if (auto path = job.results.weights->output.commitBeside(
-          fmt::format(".step-{}", outcome.stepsDone)))
-    tell("the weights so far are in '{}'", *path);
+  if (weightsPath)
+    tell("the weights so far are in '{}'", *weightsPath);
 }
 
 } // namespace
@@ -81,7 +85,7 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
   int64_t stepsDone = resumed ? resumed->position().steps : 0;
   bool hasStepsLeft = stepsDone < totalSteps;
   if (!hasStepsLeft)
-    dropResultsOfSteps(options, stepsDone);
+    dropResultsOfSteps(options, stepsDone, totalSteps);
   else if (resumed)
     announceResume(*resumed, recorded);
 
@@ -102,7 +106,7 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
     checkBatches(*feed.batches(), stepsDone, totalSteps);
   std::optional<StepLog> log;
   if (options.log)
-    log.emplace(*options.log, stepsDone);
+    log.emplace(*options.log, stepsDone, options.timeoutSeconds);
 
   StopRequest stopRequest;
   TrainingContext context{
@@ -110,19 +114,36 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
       log ? &*log : nullptr,
       folder || options.savedWeights ? &stopRequest : nullptr};
   SharedArray<TrainingOutcome> shared(1);
+  // A signal that comes after the ranks have ended must wait for the weights.
+  std::optional<BlockedSignals> held;
+  if (context.stopRequest)
+    held.emplace(StopRequest::signals);
   job.launch(
       [&](int rank) {
         TrainingOutcome own = trainRank(job, context, rank);
         if (rank == 0)
           shared[0] = own;
       },
-      context.stopRequest);
+      {.stopRequest = context.stopRequest, .afterForking = [&] {
+         if (resumed)
+           resumed->closeFiles();
+       }});
 
   const TrainingOutcome &outcome = shared[0];
-  if (outcome.stepsDone < totalSteps)
-    reportEarlyEnd(job, outcome, folder);
-  else
+  bool isComplete = outcome.stepsDone >= totalSteps;
+  std::optional<std::string> unfinishedWeights;
+  if (isComplete)
+    job.results.commitState();
+  else if (outcome.wroteWeights)
+    // Under its own name, the file would pass for that of a finished run.
+    unfinishedWeights = job.results.weights->output.commitBeside(
+        fmt::format(".step-{}", outcome.stepsDone));
+  held.reset();
+
+  if (isComplete)
     job.conclude();
+  else
+    reportEarlyEnd(outcome, folder, unfinishedWeights);
   if (outcome.failure.front() != '\0')
     throw Error("{}", outcome.failure.data());
   if (stopRequest.signal())

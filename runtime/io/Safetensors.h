@@ -31,6 +31,8 @@ public:
   [[nodiscard]] const TensorInfo *find(const std::string &name) const;
   [[nodiscard]] const File &file() const { return source; }
   [[nodiscard]] const std::string &path() const { return source.path(); }
+  /// Any later read fails.
+  void close() { source = File(-1, path()); }
 
 private:
   File source;

@@ -177,6 +177,8 @@ void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
   // If it is inherited as ignored, exit statuses are thrown away.
   std::signal(SIGCHLD, SIG_DFL);
   BlockedSignals watched(signalsToWatch());
+  // Neither a rank nor the watch over them may stall on a full pipe.
+  ImpatientConsole console;
   SharedArray<Outcome> outcomes(cpus.rankCount());
   std::deque<RankProcess> ranks;
   pid_t launcher = getpid();
@@ -191,12 +193,13 @@ void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
       if (pid == 0) {
         if (options.stopRequest)
           options.stopRequest->catchSignals();
-        watched.release();
+        watched.unblockAll();
         pinToCpus(cpus.cpusOf(rank));
         runRank(rank, name, launcher, outcomes[rank], rankMain);
       }
       ranks.emplace_back(name, pid, outcomes[rank]);
     }
+    options.afterForking();
     supervise(ranks, watched.set(), timeout, SignalPolicy(options.stopRequest));
   } catch (...) {
     // Large ranks take a while to die, so start them all before reaping any.

@@ -16,6 +16,8 @@ struct Interrupted {
 
 struct LaunchOptions {
   const StopRequest *stopRequest = nullptr;
+  /// Runs in the launcher once all ranks are forked.
+  std::function<void()> afterForking = [] {};
   /// Names a rank in errors.
   std::function<std::string(int rank)> describeRank = [](int rank) {
     return "rank " + std::to_string(rank);

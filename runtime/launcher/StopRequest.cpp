@@ -2,6 +2,8 @@
 
 #include "runtime/support/Signals.h"
 
+#include <algorithm>
+
 namespace hpc {
 namespace {
 
@@ -10,7 +12,7 @@ const StopRequest *listeningRequest = nullptr;
 } // namespace
 
 bool StopRequest::isMadeBy(int signal) {
-  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP;
+  return std::ranges::find(signals, signal) != signals.end();
 }
 
 void StopRequest::catchSignals() const {

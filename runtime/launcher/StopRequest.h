@@ -2,7 +2,9 @@
 
 #include "runtime/support/Mapping.h"
 
+#include <array>
 #include <atomic>
+#include <csignal>
 
 namespace hpc {
 
@@ -11,6 +13,7 @@ namespace hpc {
 class StopRequest {
 public:
   /// SIGQUIT is not among them, so that it still ends a job at once.
+  static constexpr std::array signals = {SIGINT, SIGTERM, SIGHUP};
   static bool isMadeBy(int signal);
 
   void make(int signal) const { received[0] = signal; }

@@ -33,11 +33,7 @@ fs::path uniqueNameIn(const fs::path &folder) {
 File createInTemporaryFolder(const std::string &path) {
   std::error_code error;
   fs::path folder = fs::temp_directory_path(error);
-  fs::path name = uniqueNameIn(error ? "/tmp" : folder);
-  BlockedSignals blocked(terminationSignals);
-  File file = openOrFail(name, O_RDWR | O_CREAT | O_EXCL, path);
-  unlink(name.c_str());
-  return file;
+  return createScratchFile(error ? "/tmp" : folder, path);
 }
 
 /// Unlike fs::canonical, this also follows a link to a file yet to be made.
@@ -55,6 +51,14 @@ void copyContents(const File &from, const File &to) {
 }
 
 } // namespace
+
+File createScratchFile(const std::string &folder, const std::string &path) {
+  fs::path name = uniqueNameIn(folder);
+  BlockedSignals blocked(terminationSignals);
+  File file = openOrFail(name, O_RDWR | O_CREAT | O_EXCL, path);
+  unlink(name.c_str());
+  return file;
+}
 
 bool namesOpenDescriptor(const std::string &path) {
   return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
@@ -80,12 +84,20 @@ AtomicFile::AtomicFile(std::string path) {
     failToWrite(path);
   int unnamed =
       open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, newFileMode);
-  if (unnamed >= 0)
+  if (unnamed >= 0) {
     contents = File(unnamed, std::move(path));
-  else if (errno == EOPNOTSUPP || errno == EISDIR)
-    contents = createInTemporaryFolder(path);
-  else
+    return;
+  }
+  if (errno != EOPNOTSUPP && errno != EISDIR)
     failToWrite(path);
+  contents = createScratchFile(folder, path);
+  placeholder = createScratchFile(folder, path);
+}
+
+void AtomicFile::reserve(uint64_t size) {
+  contents.reserve(size);
+  if (placeholder.descriptor() >= 0)
+    placeholder.reserve(size);
 }
 
 void AtomicFile::append(std::span<const std::byte> bytes) {
@@ -116,6 +128,7 @@ void AtomicFile::replaceTarget() {
   try {
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, staged.c_str(),
                AT_SYMLINK_FOLLOW) != 0) {
+      placeholder = File();
       File copy =
           openOrFail(staged, O_WRONLY | O_CREAT | O_EXCL, contents.path());
       copyContents(contents, copy);

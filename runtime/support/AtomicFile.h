@@ -10,9 +10,10 @@ namespace hpc {
 
 /// A file that appears whole on commit(), or not at all.
 ///
-/// Until then it has no name, so even SIGKILL leaves nothing behind. Where the
-/// file system has no unnamed files (NFS), or the target cannot be replaced
-/// (/dev/stdout, a pipe), it is built in the temporary folder and copied.
+/// Until then it has no name, so even SIGKILL leaves nothing behind. It is
+/// copied to its place if the file system cannot give it a name later (NFS), or
+/// if the target cannot be replaced (/dev/stdout, a pipe); for such a target it
+/// is built in the temporary folder.
 /// A symbolic link is followed, not replaced.
 class AtomicFile {
 public:
@@ -24,6 +25,9 @@ public:
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
   /// The contents so far, for writing at any offset and from forked processes.
   [[nodiscard]] const File &file() const { return contents; }
+
+  /// Claims the disk space that a file of `size` needs, to commit() as well.
+  void reserve(uint64_t size);
 
   void commit();
   /// Appears under the path plus `suffix` instead, and returns that. A pipe or
@@ -38,8 +42,13 @@ private:
   /// Open if the target is written in place.
   File stream;
   File contents;
+  /// Open if `contents` will be copied beside itself; it holds room for that.
+  File placeholder;
   uint64_t appended = 0;
 };
+
+/// A file in `folder` that ends with its last user. Errors call it `path`.
+File createScratchFile(const std::string &folder, const std::string &path);
 
 /// Such as /dev/stdout, which must be appended to even if it is a regular file.
 bool namesOpenDescriptor(const std::string &path);

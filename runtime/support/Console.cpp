@@ -1,5 +1,7 @@
 #include "runtime/support/Console.h"
 
+#include "runtime/support/File.h"
+
 #include <cstdlib>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -7,8 +9,12 @@
 namespace hpc {
 namespace {
 
+int impatientConsoles = 0;
+
 /// One write, so that the lines of several processes do not mix.
 void replaceLine(std::string_view text, std::string_view end) {
+  if (impatientConsoles > 0 && !awaitWritable(STDERR_FILENO, {}))
+    return;
   constexpr std::string_view eraseLine = "\r\033[K";
   fmt::memory_buffer bytes;
   fmt::format_to(fmt::appender(bytes), "{}{}{}",
@@ -18,6 +24,9 @@ void replaceLine(std::string_view text, std::string_view end) {
 }
 
 } // namespace
+
+ImpatientConsole::ImpatientConsole() { ++impatientConsoles; }
+ImpatientConsole::~ImpatientConsole() { --impatientConsoles; }
 
 bool consoleIsTerminal() {
   static const bool isTerminal = [] {

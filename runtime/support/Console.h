@@ -14,6 +14,16 @@ void printLine(std::string_view text);
 /// On a terminal, shows `text` until the next line or status replaces it.
 void showStatus(std::string_view text);
 
+/// While one lives, here and in forked processes, a message is dropped if it
+/// would have to wait for its reader.
+class ImpatientConsole {
+public:
+  ImpatientConsole();
+  ImpatientConsole(const ImpatientConsole &) = delete;
+  ImpatientConsole &operator=(const ImpatientConsole &) = delete;
+  ~ImpatientConsole();
+};
+
 /// Prints a line that starts with "hpc-run: ".
 template <typename... Args>
 void tell(fmt::format_string<Args...> format, Args &&...args) {

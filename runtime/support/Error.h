@@ -21,4 +21,10 @@ public:
   using Error::Error;
 };
 
+/// The system refused or failed a read, which says nothing of the file's bytes.
+class AccessError : public Error {
+public:
+  using Error::Error;
+};
+
 } // namespace hpc

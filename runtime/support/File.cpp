@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
@@ -15,7 +16,7 @@ namespace {
 struct stat statusOf(const File &file) {
   struct stat status{};
   if (fstat(file.descriptor(), &status) != 0)
-    throw Error("cannot read '{}': {}", file.path(), lastSystemError());
+    throw AccessError("cannot read '{}': {}", file.path(), lastSystemError());
   return status;
 }
 
@@ -25,6 +26,15 @@ std::string lastSystemError() { return std::generic_category().message(errno); }
 
 void failToWrite(const std::string &path) {
   throw Error("cannot write '{}': {}", path, lastSystemError());
+}
+
+bool awaitWritable(int descriptor, std::chrono::milliseconds patience) {
+  pollfd request{.fd = descriptor, .events = POLLOUT};
+  int ready = 0;
+  do
+    ready = poll(&request, 1, static_cast<int>(patience.count()));
+  while (ready < 0 && errno == EINTR);
+  return ready != 0;
 }
 
 File &File::operator=(File &&other) noexcept {
@@ -48,8 +58,14 @@ File File::openForWriting(const std::string &path, int flags) {
 File File::openForReading(const std::string &path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0)
-    throw Error("cannot open '{}': {}", path, lastSystemError());
+  if (descriptor < 0) {
+    bool isMissing = errno == ENOENT || errno == ENOTDIR;
+    std::string message =
+        fmt::format("cannot open '{}': {}", path, lastSystemError());
+    if (isMissing)
+      throw Error("{}", message);
+    throw AccessError("{}", message);
+  }
   File file(descriptor, path);
   mode_t mode = statusOf(file).st_mode;
   if (!S_ISREG(mode))
@@ -65,7 +81,7 @@ void File::read(uint64_t offset, std::span<std::byte> bytes) const {
     if (count < 0 && errno == EINTR)
       continue;
     if (count < 0)
-      throw Error("cannot read '{}': {}", name, lastSystemError());
+      throw AccessError("cannot read '{}': {}", name, lastSystemError());
     if (count == 0)
       throw Error("'{}' ends early, at byte {}; was it changed while in use?",
                   name, offset);

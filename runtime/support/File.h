@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -14,6 +15,10 @@ std::string lastSystemError();
 
 /// Throws an Error that names `path` and the current errno.
 [[noreturn]] void failToWrite(const std::string &path);
+
+/// Whether a short write would return now, or does within `patience`. Not so
+/// for a pipe that is full, or a terminal that is paused.
+bool awaitWritable(int descriptor, std::chrono::milliseconds patience);
 
 /// An open file. Reads and writes name their offset, so forked processes can
 /// share one. They move every byte or throw an Error that names the file.

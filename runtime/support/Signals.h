@@ -31,9 +31,10 @@ public:
   }
   BlockedSignals(const BlockedSignals &) = delete;
   BlockedSignals &operator=(const BlockedSignals &) = delete;
-  ~BlockedSignals() { release(); }
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &previous, nullptr); }
 
-  void release() const { pthread_sigmask(SIG_SETMASK, &previous, nullptr); }
+  /// Also those that were blocked before.
+  void unblockAll() const { pthread_sigmask(SIG_UNBLOCK, &blocked, nullptr); }
   [[nodiscard]] const sigset_t &set() const { return blocked; }
 
 private:

@@ -121,6 +121,24 @@ void StateFile::layOut() {
     fileBytes += byteCount(info.dtype, info.shape);
 }
 
+void StateFile::writeUntrained(const File &file) {
+  for (const auto &[name, item] : items)
+    if (!item.locate)
+      copyTensor(item.source, {&file, layout.at(name)});
+  std::erase_if(items, [](const auto &named) { return !named.second.locate; });
+}
+
+void StateFile::keepUntrainedIn(const File &store) {
+  for (auto &[name, item] : items) {
+    if (item.locate)
+      continue;
+    FileTensor copy{&store, item.source.info};
+    copy.info.offset = store.size();
+    copyTensor(item.source, copy);
+    item.source = std::move(copy);
+  }
+}
+
 void StateFile::begin(const File &file) const {
   file.reserve(fileBytes);
   file.write(0, header);

@@ -27,6 +27,13 @@ public:
 
   [[nodiscard]] uint64_t bytes() const { return fileBytes; }
 
+  /// What is not trained comes from files that may change during the run, so
+  /// call one of these before it. The first writes that part of `file` now, and
+  /// leaves it out of the shares. The second copies it to `store`, from which
+  /// the shares are then read.
+  void writeUntrained(const File &file);
+  void keepUntrainedIn(const File &store);
+
   /// Claims the disk space and writes the header. One process does this.
   void begin(const File &file) const;
   /// Between them, the ranks write each byte once.

@@ -35,7 +35,9 @@ std::string pathOfDescriptor(int descriptor) {
 
 /// Whether the call is to fail.
 bool strikes(const std::string &path) {
-  if (!path.starts_with(std::getenv("FAULT_FOLDER")))
+  // A file with no name is no part of a checkpoint.
+  if (!path.starts_with(std::getenv("FAULT_FOLDER")) ||
+      path.ends_with(" (deleted)"))
     return false;
   long since = diskCalls->fetch_add(1) - faultSetting("FAULT_AT");
   std::string fault = std::getenv("FAULT");

@@ -27,6 +27,11 @@ def test_links_no_compiler_and_no_framework():
     assert not re.search("mlir|llvm|python|torch|c10", names, re.IGNORECASE)
 
 
+@pytest.mark.parametrize("seconds", ["1e99", "inf"])
+def test_a_timeout_may_be_endless(job, seconds):
+    assert "Computed" in hpc_run(*job, "--timeout", seconds).stdout
+
+
 def test_info_describes_and_runs_nothing(job, tmp_path):
     result = hpc_run(*job, "--info", "--outputs", tmp_path / "out")
     for text in ("input_ids i64[2, 8]", "logits f32[2, 8, 101]", "tp 2", "of arena"):

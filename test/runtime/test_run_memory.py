@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -36,6 +37,14 @@ def test_a_training_step_allocates_nothing(trainable, tokens, plan):
     artifact = trainable.saved.compile("--train", plan, "--microbatches=4")
     job = [artifact.path, "--data", tokens, "--threads=2", "--clip=1"]
     assert_steps_allocate_nothing(*job, "--log=/dev/null", steps_flag="--steps")
+
+
+def test_tokens_that_were_read_do_not_stay_resident(motley_plan, tmp_path):
+    tokens, stats = tmp_path / "tokens.npy", tmp_path / "stats"
+    np.save(tokens, np.ones(2 * OVERHEAD_BYTES // 8, np.int64))
+    hpc_run(motley_plan(), "--data", tokens, "--steps=1000", "--stats", stats)
+    (rank,) = json.loads(stats.read_text())["ranks"]
+    assert rank["peak_rss_bytes"] < OVERHEAD_BYTES
 
 
 class Large(nn.Module):

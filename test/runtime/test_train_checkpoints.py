@@ -1,6 +1,7 @@
 """Stops a training run in each way that it can stop, and resumes it."""
 
 import copy
+import fcntl
 import json
 import os
 import re
@@ -162,6 +163,8 @@ def test_a_finished_run_gives_its_weights_again(job):
     before = job.state(2)
     assert "none is left" in job.train(2, "--save-weights", job.folder / "again")
     assert (job.folder / "first").read_bytes() == (job.folder / "again").read_bytes()
+    job.fail(1, "--save-weights", job.folder / "early", match="at step 2 already")
+    assert not (job.folder / "early").exists()
     assert job.state(2) == before
 
 
@@ -267,6 +270,24 @@ def test_a_damaged_checkpoint_is_replaced_but_never_ignored(job):
     assert job.saved_steps() == [1, 2]
 
 
+def test_an_unreadable_checkpoint_is_not_taken_for_damage(job):
+    job.train(2, "--checkpoint-every=1")
+    # Permissions would not stop root, but a loop of links does.
+    path = job.file(2, FILES[1])
+    path.unlink()
+    path.symlink_to(path)
+    job.fail(3, match="error: cannot open.*step 2 readable")
+    assert job.saved_steps() == [1, 2]
+
+
+def test_a_diverged_run_fails_and_keeps_its_good_checkpoints(job):
+    job.train(2, "--checkpoint-every=1")
+    arguments = [job.artifact, "--data=random", "--checkpoint", job.saves]
+    flags = ["--steps", ENDLESS, "--lr=1e30", "--checkpoint-every=1"]
+    expect_error("hpc-run", *arguments, *flags, match="steps 4 to 23 were all skipped")
+    assert job.saved_steps() == [1, 2, 23]
+
+
 @pytest.mark.parametrize(("fault", "failure"), [("kill", -signal.SIGKILL), ("full", 1)])
 def test_a_fault_at_each_write_leaves_a_whole_checkpoint(job, fault, failure):
     expected = uninterrupted(job, 3)
@@ -338,6 +359,49 @@ def test_a_closed_pipe_does_not_end_the_save(job):
         run.process.send_signal(signal.SIGINT)
         assert run.process.wait(5) == -signal.SIGINT
     assert job.saved_steps()
+
+
+def test_a_stalled_reader_holds_up_neither_training_nor_a_signal(job):
+    flags = [job.artifact, "--data=random", "--steps", ENDLESS, "--timeout=2"]
+    flags += ["--log=/dev/stderr", "--checkpoint", job.saves, "--checkpoint-every=100"]
+    with long_run(*flags) as run:
+        fcntl.fcntl(run.process.stderr, fcntl.F_SETPIPE_SZ, 65536)
+        # By then the lines are twice what the pipe holds.
+        wait_until(lambda: max(job.saved_steps(), default=0) > 1500, 60)
+        run.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: not run.children, 60)
+        assert "its reader has stalled" in run.finish()
+    assert run.process.returncode == 1
+
+
+def test_weights_that_change_in_mid_run_do_not_reach_the_results(job, motley):
+    state = motley.model.state_dict()
+    weights, out = save_tensors(state, job.folder / "weights"), job.folder / "out"
+    flags = ["--weights", weights, "--save-weights", out]
+    # The checkpoint fails at first, so that --save-weights is written too.
+    for env in (job.faults("full", 0), None):
+        job.log.unlink(missing_ok=True)
+        save_tensors(state, weights)
+        with long_run(*job.arguments(ENDLESS, *flags), env=env) as run:
+            wait_for_steps(job)
+            os.truncate(weights, 0)
+            run.process.send_signal(signal.SIGTERM)
+            run.finish()
+    (step,) = job.saved_steps()
+    (unfinished,) = job.folder.glob("out.step-*")
+    for path in (unfinished, job.file(step, FILES[1])):
+        for name in ("frozen", "shift", "unused"):
+            assert torch.equal(load_file(path)[name], state[name])
+
+
+def test_a_resumed_run_lets_go_of_its_checkpoint(job):
+    job.train(1)
+    with long_run(*job.arguments(ENDLESS)) as run:
+        wait_for_steps(job)
+        for pid in (run.process.pid, *run.ranks):
+            held = [str(fd.readlink()) for fd in Path(f"/proc/{pid}/fd").iterdir()]
+            assert str(job.saves / ".lock") in held
+            assert not [path for path in held if "step-00000001" in path]
 
 
 def test_a_second_signal_ends_at_once(job):

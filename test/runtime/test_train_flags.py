@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import resource
 import subprocess
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from support import (
     assert_same_run,
     expect_error,
     hpc_run,
+    save_model,
     save_tensors,
     save_trainable,
     tool_environment,
@@ -259,6 +261,24 @@ def test_a_forward_program_refuses_to_train(job, flag):
     expect_error("hpc-run", *job, flag, match=flag.split("=")[0] + ".*--train")
 
 
+class Shifted(torch.nn.Module):
+    """Computes on its tokens, which hides the size of the vocabulary."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Embedding(8, 2)
+
+    def forward(self, input_ids):
+        return self.embed(input_ids + 1).sum()
+
+
+def test_tokens_that_cannot_be_checked_are_told_of(tokens, tmp_path):
+    inputs = {"input_ids": torch.randint(7, (4, 8))}
+    artifact = save_model(Shifted(), inputs, tmp_path).compile("--train").path
+    assert "tokens are not checked" in hpc_run(artifact, "--data", tokens).stderr
+    expect_error("hpc-run", artifact, "--data=random", match="give token files")
+
+
 def test_flags_must_suit_the_model(scale):
     artifact = scale.compile(recipe=SGD).artifact.path
     expect_error("hpc-run", artifact, match="--inputs.*--data")
@@ -274,6 +294,20 @@ def test_a_bad_path_fails_before_the_first_step(motley_plan, tokens, flag):
     expect_error("hpc-run", *job, flag, tokens / "inside", match="cannot write")
     expect_error("hpc-run", *job, flag, tokens, match="overwrite|cannot write")
     assert tokens.read_bytes() == before
+
+
+def test_a_trace_that_does_not_fit_costs_no_weights(motley_plan, tmp_path):
+    files = ["--save-weights", tmp_path / "weights", "--trace", tmp_path / "trace"]
+    result = subprocess.run(
+        [BIN / "hpc-run", motley_plan("--dp=2"), "--data=random", "--steps=9", *files],
+        env=tool_environment(None),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert "trace': File too large" in result.stderr
+    assert "frozen" in load_file(tmp_path / "weights")
 
 
 def test_a_full_log_costs_no_training(step, tmp_path):

@@ -88,6 +88,17 @@ public:
     return real(flag, target, help, "a number above 0", FLT_MIN);
   }
 
+  /// No kernel sees it, so it may lie beyond f32.
+  CLI::Option *seconds(const char *flag, double &target, const char *help) {
+    return app.add_option(flag, target, help)
+        ->group(heading)
+        ->type_name("SECONDS")
+        ->check(expect("a number above 0", [](const std::string &text) {
+          double value = 0;
+          return CLI::detail::lexical_cast(text, value) && value > 0;
+        }));
+  }
+
   CLI::Option *text(const char *flag, const char *type, const char *help,
                     const std::function<void(const std::string &)> &take) {
     return app.add_option_function<std::string>(flag, take, help)
@@ -138,9 +149,8 @@ void addGeneralFlags(FlagGroup add, RunOptions &options) {
            "How ranks talk: auto or shm, which are alike",
            [](const std::string &) {})
       ->check(CLI::IsMember({"auto", "shm"}));
-  add.positive("--timeout", options.timeoutSeconds,
-               "The longest wait for a rank")
-      ->type_name("SECONDS")
+  add.seconds("--timeout", options.timeoutSeconds,
+              "The longest wait for a rank")
       ->capture_default_str();
   add.whole<int64_t>("--bench", options.benchSteps,
                      "Warm up, then time this many steps", 1);
