@@ -24,6 +24,7 @@ inline bool isModelState(const fb::StoredTensorT &tensor) {
 inline const fb::EntryT &stageAt(const fb::EntryT &entry, int index) {
   return index == 0 ? entry : *entry.later_stages[index - 1];
 }
+const fb::EntryT &stageAt(const fb::EntryT &&entry, int index) = delete;
 std::vector<const fb::EntryT *> stagesOf(const fb::EntryT &entry);
 
 /// Null unless a second program computes the outputs of a training step.

@@ -13,7 +13,7 @@ namespace hpc::test {
 
 /// Matches a callable that throws, with each of `parts` in the message.
 template <typename... Parts>
-auto failsWith(Parts... parts) {
+auto failsWith(const Parts &...parts) {
   return testing::ThrowsMessage<std::runtime_error>(
       testing::AllOf(testing::HasSubstr(parts)...));
 }
