@@ -109,6 +109,7 @@ void addStage(mlir::OpPassManager &manager, Stage stage,
     onFunctions(manager, createPartition());
     cleanUp(manager);
     // From here on equal ops are there on purpose, so nothing merges them.
+    onFunctions(manager, createPinRounding());
     if (options.train) {
       manager.addPass(createSplitStep());
       onFunctions(manager, createOrderChunks(),

@@ -25,8 +25,10 @@ hpc_mlir_library(hpc_passes
   pipeline/StageLoop.cpp
   schedule/FormLoops.cpp
   schedule/OrderChunks.cpp
+  schedule/PinRounding.cpp
   schedule/Recompute.cpp
   schedule/RegatherWeights.cpp
+  schedule/Segments.cpp
   shard/ChoosePlacements.cpp
   shard/Dataflow.cpp
   shard/FormMesh.cpp

@@ -222,6 +222,15 @@ def Partition : FunctionPass<"hpc-partition"> {
 // schedule/
 //===----------------------------------------------------------------------===//
 
+def PinRounding : FunctionPass<"hpc-pin-rounding"> {
+  let summary = "Makes a value that is searched for its extreme reproducible";
+  let description = [{
+    Generated code rounds 16-bit floats only where it stores or casts them, so a
+    value that is computed twice may differ. An argmax, or the gradient of a
+    maximum, would then find no element equal to it. Here each step gets a cast.
+  }];
+}
+
 def OrderChunks : FunctionPass<"hpc-order-chunks"> {
   let summary = "Runs each chunk of a loss forwards and backwards in one go";
 }

@@ -210,9 +210,10 @@ void ReduceOp::differentiate(Backward &backward, Value g) {
     Value wins = b.compare(Predicate::Eq, getInput(),
                            b.unreduce(getResult(), shape, getDims()));
     Value wide = atLeastF32(b, g);
-    Value winners =
-        b.reduce(Reduction::Sum, b.cast(wins, elementOf(wide)), getDims());
-    return b.where(wins, b.unreduce(b.div(wide, winners), shape, getDims()));
+    wins = b.cast(wins, elementOf(wide));
+    Value winners = b.reduce(Reduction::Sum, wins, getDims());
+    // With no winner, as when the extreme is NaN, this is NaN and not zero.
+    return b.mul(wins, b.unreduce(b.div(wide, winners), shape, getDims()));
   });
 }
 

@@ -176,6 +176,9 @@ struct FusePass : impl::FuseBase<FusePass> {
 
     mlir::Block &body = getOperation().front();
     llvm::for_each(opsOf(body), copyWeightsToArena);
+    // Such a copy, or the mask of a gradient's padding, may read a weight.
+    for (UpdateOp update : llvm::to_vector(body.getOps<UpdateOp>()))
+      update->moveBefore(body.getTerminator());
     for (RepeatOp loop : body.getOps<RepeatOp>())
       Fusion(*loop.getBody()).run();
     Fusion(body).run();

@@ -27,7 +27,7 @@ std::string describeSources(Value value) {
 
 mlir::IntegerAttr vocabularyOf(Value input) {
   mlir::IntegerAttr least;
-  // The values whose elements are the input's, unchanged.
+  // The values whose elements are the input's, unchanged or masked.
   llvm::SetVector<Value> copies;
   copies.insert(input);
   for (size_t next = 0; next < copies.size(); ++next)
@@ -40,7 +40,9 @@ mlir::IntegerAttr vocabularyOf(Value input) {
         copies.insert(user->getRegion(0).getArgument(use.getOperandNumber()));
       else if (isa<YieldOp>(user))
         copies.insert(user->getParentOp()->getResult(use.getOperandNumber()));
-      else if (isa<ViewLike, ConcatOp, CastOp, LocalSliceOp, AllGatherOp>(user))
+      else if (isa<ViewLike, ConcatOp, CastOp, LocalSliceOp, AllGatherOp>(
+                   user) ||
+               (isa<SelectOp>(user) && use.getOperandNumber() > 0))
         copies.insert(user->getResult(0));
     }
   return least;

@@ -225,8 +225,8 @@ struct FormLoopsPass : impl::FormLoopsBase<FormLoopsPass> {
           llvm::any_of(inside, llvm::IsaPred<MatmulOp>))
         mlir::emitWarning(joins.front()->getLoc())
             << "the rest of the step needs a value of the whole batch from "
-               "here, so each micro-batch runs up to here once more; the "
-               "result is exact, but slower";
+               "here, so each micro-batch runs up to here again, once for each "
+               "such value; the result is exact, but slower";
       for (auto [join, value] :
            llvm::zip_equal(joins, buildLoop(body, joins, inside)))
         joined.emplace_back(join, value);

@@ -3,9 +3,9 @@
 #include "passes/Passes.h"
 #include "passes/fuse/StoredValues.h"
 #include "passes/pipeline/Parts.h"
+#include "passes/schedule/Segments.h"
 
 #include "mlir/IR/IRMapping.h"
-#include "llvm/ADT/StringExtras.h"
 
 namespace hpc {
 #define GEN_PASS_DEF_RECOMPUTE
@@ -13,36 +13,27 @@ namespace hpc {
 
 namespace {
 
-/// The entry of the outermost ModuleList or Sequential that `op` is in, such as
-/// "model.layers.3"; or nothing.
-StringRef layerOf(Operation *op) {
-  const StringRef path = modulePathOf(op->getLoc());
-  for (StringRef part : llvm::split(path, '.'))
-    if (!part.empty() && llvm::all_of(part, llvm::isDigit))
-      return path.take_front(part.end() - path.begin());
-  return {};
-}
-
 /// Decides which ops of the forward pass the backward pass runs again.
 class RecomputePolicy {
 public:
   RecomputePolicy(const OpSet &forward, Recomputation mode)
       : forward(forward), mode(mode),
-        stored(findStoredValues(inOrder(forward))) {}
+        stored(findStoredValues(inOrder(forward))),
+        segments(findSegments(forward)) {}
+
+  [[nodiscard]] bool hasSegments() const { return !segments.empty(); }
 
   [[nodiscard]] bool repeats(Operation *op) const {
     if (!forward.contains(op) ||
         isa<WeightOp, ConstantOp, SeedOp, CheckRangeOp>(op) ||
         joinsMicrobatches(op) || leavesItsPart(op))
       return false;
-    if (const StringRef layer = layerOf(op);
-        mode == Recomputation::Full && !layer.empty())
+    if (mode == Recomputation::Full && segments.contains(op))
       return llvm::all_of(op->getUsers(), [&](Operation *user) {
-        return !forward.contains(user) || layerOf(user) == layer;
+        return !forward.contains(user) ||
+               segments.lookup_or(user, -1) == segments.at(op);
       });
     Value value = op->getResult(0);
-    if (needsSameBits(value))
-      return false;
     if (isGenerated(value) && !stored.contains(value))
       return true;
     return mode != Recomputation::None &&
@@ -59,15 +50,6 @@ private:
     });
   }
 
-  /// The gradient of a maximum looks for the elements that equal it, and code
-  /// in another kernel may round them differently.
-  [[nodiscard]] bool needsSameBits(Value value) const {
-    return llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>) &&
-           llvm::any_of(value.getUsers(), [&](Operation *user) {
-             return isa<CompareOp>(user) && !forward.contains(user);
-           });
-  }
-
   /// A residual stream does not: to recompute it would take all earlier layers.
   [[nodiscard]] bool feedsOnlyLibraries(Value value) const {
     return llvm::all_of(value.getUsers(), [&](Operation *user) {
@@ -82,6 +64,7 @@ private:
   const OpSet &forward;
   Recomputation mode;
   llvm::DenseSet<Value> stored;
+  DenseMap<Operation *, int64_t> segments;
 };
 
 struct RecomputePass : impl::RecomputeBase<RecomputePass> {
@@ -94,14 +77,12 @@ struct RecomputePass : impl::RecomputeBase<RecomputePass> {
     if (function.getOps<UpdateOp>().empty())
       return;
     const OpSet forward = findForwardOps(function);
-    if (mode == Recomputation::Full && llvm::all_of(forward, [](Operation *op) {
-          return layerOf(op).empty();
-        }))
+    const RecomputePolicy policy(forward, mode);
+    if (mode == Recomputation::Full && !policy.hasSegments())
       mlir::emitWarning(function.getLoc())
           << "--recompute full found no ModuleList or Sequential of layers, so "
              "it does what selective does";
 
-    const RecomputePolicy policy(forward, mode);
     OpSet pending;
     for (Operation *op : forward)
       if (op->getNumResults() > 0 && policy.repeats(op))

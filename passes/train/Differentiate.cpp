@@ -56,6 +56,15 @@ private:
   std::map<int64_t, Value> parts;
 };
 
+bool isViewOfWeight(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!llvm::isa_and_nonnull<TransposeOp, ReshapeOp, BroadcastOp, CastOp,
+                             ConstrainOp>(op))
+    return false;
+  return op->getOperand(0).getDefiningOp<WeightOp>() ||
+         isViewOfWeight(op->getOperand(0));
+}
+
 class ReverseSweep final : public Backward {
 public:
   ReverseSweep(mlir::func::FuncOp function, TensorBuilder &b)
@@ -100,9 +109,8 @@ public:
   void add(Value value, Value part) override {
     // The parts of a weight's gradient meet at the weight, in its layout and in
     // f32, however its users see it.
-    if (Operation *op = value.getDefiningOp();
-        !isa<WeightOp>(op) && weightBehind(value))
-      return cast<Differentiable>(op).differentiate(*this, part);
+    if (isViewOfWeight(value))
+      return value.getDefiningOp<Differentiable>().differentiate(*this, part);
     part = b.cast(part, elementOf(value));
     Value *sum = nullptr;
     if (value.getDefiningOp<WeightOp>()) {
