@@ -5,8 +5,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 from xml.etree import ElementTree
 
 from scripts.tree import BUILD, ROOT, sources, tool
@@ -60,7 +64,20 @@ def suites(jobs: int) -> list[Step]:
             "--timeout",
             "300",
         ),
-        suite("pytest", "--junit-xml", "-q"),
+    ]
+
+
+def pytest_halves() -> list[Step]:
+    """Most tests keep one core busy, so two halves of equal length run at once."""
+
+    def half(name: str, selection: str) -> Step:
+        report = REPORTS / f"{name}.xml"
+        command = [tool("pytest"), "-q", selection, f"--junit-xml={report}"]
+        return Step(name, command, report)
+
+    return [
+        half("numerical", "test/numerical"),
+        half("pytest", "--ignore=test/numerical"),
     ]
 
 
@@ -77,18 +94,38 @@ def read_report(path: Path) -> Counter[str]:
         return Counter()
 
 
-def run(step: Step) -> Counter[str]:
+def run(step: Step, output: IO[str] | None = None) -> Counter[str]:
     """Counts outcomes. A step that broke down, or ran nothing, has a failure."""
     if step.report:
         step.report.parent.mkdir(parents=True, exist_ok=True)
         step.report.unlink(missing_ok=True)
-    status = subprocess.run(step.command, cwd=ROOT, stdin=subprocess.DEVNULL).returncode
+    status = subprocess.run(
+        step.command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output
+    ).returncode
     counts = (
         read_report(step.report) if step.report else Counter(passed=int(status == 0))
     )
     if not counts["failed"] and (status != 0 or not counts["passed"]):
         counts["failed"] = 1
     return counts
+
+
+def run_together(steps: list[Step], jobs: int) -> list[tuple[Counter[str], float]]:
+    """Gives outcomes and seconds. Only the first step prints as it goes."""
+
+    def timed(step: Step, output: IO[str] | None) -> tuple[Counter[str], float]:
+        start = time.monotonic()
+        return run(step, output), time.monotonic() - start
+
+    print(f"== {steps[0].name}", flush=True)
+    with ExitStack() as stack:
+        outputs = [stack.enter_context(TemporaryFile("w+")) for _ in steps[1:]]
+        with ThreadPoolExecutor(jobs) as pool:
+            results = list(pool.map(timed, steps, [None, *outputs]))
+        for step, output in zip(steps[1:], outputs, strict=True):
+            output.seek(0)
+            print(f"== {step.name}", output.read(), sep="\n", end="", flush=True)
+    return results
 
 
 def summary(counts: Counter[str]) -> str:
@@ -102,18 +139,18 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     steps = formatters() if arguments.what == "format" else linters(arguments.jobs)
+    groups = [[step] for step in steps]
     if arguments.what == "test":
-        steps += suites(arguments.jobs)
+        groups += [*([step] for step in suites(arguments.jobs)), pytest_halves()]
 
     total: Counter[str] = Counter()
     verdicts = []
-    for step in steps:
-        print(f"== {step.name}", flush=True)
-        start = time.monotonic()
-        counts = run(step)
-        total += counts
-        verdict = "FAILED" if counts["failed"] else "ok"
-        verdicts.append(f"{step.name:<14}{verdict:<8}{time.monotonic() - start:5.0f} s")
+    for group in groups:
+        results = run_together(group, arguments.jobs)
+        for step, (counts, seconds) in zip(group, results, strict=True):
+            total += counts
+            verdict = "FAILED" if counts["failed"] else "ok"
+            verdicts.append(f"{step.name:<14}{verdict:<8}{seconds:5.0f} s")
     print("== summary", *verdicts, summary(total), sep="\n")
     return 1 if total["failed"] else 0
 

@@ -33,10 +33,14 @@ def split(
         return pipeline(peer, model, inputs)
     mesh = init_device_mesh("cpu", (peer.ranks,))
     module: nn.Module = LossOnly(model)
-    layers = list(model.model.layers)
+    layers: list[nn.Module] = list(model.model.layers)
     if peer.inductor:
         # As much at once as each kind of split lets Inductor see.
-        parts = {"DDP": [module], "DTensor": [model.model], "FSDP2": layers}
+        parts: dict[str, list[nn.Module]] = {
+            "DDP": [module],
+            "DTensor": [model.model],
+            "FSDP2": layers,
+        }
         for part in parts[str(peer.split)]:
             part.compile(fullgraph=True, dynamic=False)
     if peer.split == "DTensor":

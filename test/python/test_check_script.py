@@ -1,8 +1,10 @@
 """The driver of `make test` must not take a broken suite for a passing one."""
 
+import sys
+
 import pytest
 
-from scripts.check import Step, run, summary
+from scripts.check import Step, run, run_together, summary
 
 PASSED = "<testcase/>"
 FAILED = "<testcase><failure/></testcase>"
@@ -35,3 +37,13 @@ def test_ignores_an_old_report(tmp_path):
 def test_a_linter_counts_as_one_test():
     assert summary(run(Step("linter", ["true"]))) == "1 passed, 0 failed"
     assert summary(run(Step("linter", ["false"]))) == "0 passed, 1 failed"
+
+
+def test_steps_that_run_together_keep_their_outcomes_and_output(capfd):
+    steps = [
+        Step("first", [sys.executable, "-c", "print('one')"]),
+        Step("second", [sys.executable, "-c", "print('two'); exit(1)"]),
+    ]
+    outcomes = [counts["failed"] for counts, _ in run_together(steps, jobs=2)]
+    assert outcomes == [0, 1]
+    assert capfd.readouterr().out == "== first\none\n== second\ntwo\n"

@@ -277,6 +277,7 @@ RuleTable formulaRules() {
   using X = const Tensor &;
   using C = const Call &;
   return {
+      {"_native_batch_norm_legit", batchNorm},
       {"_native_batch_norm_legit_no_training", batchNorm},
       {"_prelu_kernel", exactly([](X x, C call) {
          return at::where(x > 0, x, x * call.tensor("weight"));
