@@ -173,5 +173,7 @@ class Worker:
     def step_ms(self, steps: int) -> float:
         self._signal(signal.SIGCONT)
         for process in self.processes:
-            print(steps, file=process.stdin, flush=True)
+            # If it has died, the missing reply brings up its log.
+            with suppress(BrokenPipeError):
+                print(steps, file=process.stdin, flush=True)
         return self._receive()["step_ms"]
