@@ -10,12 +10,18 @@ hpc_mlir_library(hpc_passes
   generate/ApproximateMath.cpp
   generate/CpuKernel.cpp
   generate/Generate.cpp
+  generate/GpuKernel.cpp
+  generate/GpuLaunch.cpp
+  generate/GpuThreads.cpp
+  generate/KernelEmitter.cpp
+  generate/LowerToNvvm.cpp
   memory/Bufferize.cpp
   memory/InputUses.cpp
   memory/PlanMemory.cpp
   partition/Partition.cpp
   partition/Reshard.cpp
   pipeline/AssignStages.cpp
+  pipeline/Balance.cpp
   pipeline/Cost.cpp
   pipeline/LoopPlan.cpp
   pipeline/Parts.cpp

@@ -21,6 +21,10 @@ BUBBLES = {
     "1f1b": F + B,
     f"interleaved --virtual-stages {VIRTUAL_STAGES}": (F + B) / VIRTUAL_STAGES,
     "zero-bubble": F + B - 2 * W,
+    "zero-bubble --split fine": F + B - 2 * W,
+    f"zero-bubble --split fine --virtual-stages {VIRTUAL_STAGES}": (
+        (F + B - 2 * W) / VIRTUAL_STAGES
+    ),
 }
 PEER_SCHEDULES = ("1F1B", "GPipe", "Interleaved1F1B")
 #: These split the backward pass, which PyTorch cannot do to a compiled module.

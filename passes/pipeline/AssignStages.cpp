@@ -1,10 +1,11 @@
 #include "dialects/hpc/Marks.h"
 #include "passes/Passes.h"
+#include "passes/pipeline/Balance.h"
 #include "passes/pipeline/Cost.h"
 
 #include "llvm/ADT/StringExtras.h"
 
-#include <numeric>
+#include <map>
 #include <regex>
 
 namespace hpc {
@@ -12,55 +13,6 @@ namespace hpc {
 #include "passes/Passes.h.inc"
 
 namespace {
-
-/// The cuts whose dearest part is cheapest. `before[i]` is the cost of all the
-/// layers before layer i.
-Shape balanceParts(ArrayRef<double> before, int64_t parts) {
-  const int64_t layers = std::ssize(before) - 1;
-  struct Best {
-    double cost = std::numeric_limits<double>::infinity();
-    int64_t lastCut = 0;
-  };
-  // By the number of parts, and of the first layers that they hold.
-  std::vector best(parts + 1, std::vector<Best>(layers + 1));
-  best[0][0].cost = 0;
-  for (int64_t count = 1; count <= parts; ++count)
-    for (int64_t end = count; end <= layers; ++end)
-      for (int64_t cut = count - 1; cut < end; ++cut)
-        if (const double cost =
-                std::max(best[count - 1][cut].cost, before[end] - before[cut]);
-            cost < best[count][end].cost)
-          best[count][end] = {cost, cut};
-  Shape cuts(parts);
-  for (int64_t part = parts - 1, end = layers; part >= 0; --part)
-    end = cuts[part] = best[part + 1][end].lastCut;
-  return cuts;
-}
-
-/// Moves cuts while that helps the slowest stage, which may have several parts.
-void balanceStages(Shape &cuts, ArrayRef<double> before, int64_t stages) {
-  auto loads = [&](Shape bounds) {
-    bounds.push_back(std::ssize(before) - 1);
-    std::vector<double> sums(stages);
-    for (int64_t part = 0; part + 1 < std::ssize(bounds); ++part)
-      sums[part % stages] +=
-          bounds[part] < bounds[part + 1]
-              ? before[bounds[part + 1]] - before[bounds[part]]
-              : std::numeric_limits<double>::infinity();
-    std::ranges::sort(sums, std::greater<>());
-    return sums;
-  };
-  for (bool improved = true; std::exchange(improved, false);)
-    for (size_t part = 1; part < cuts.size(); ++part)
-      for (int64_t shift : {-1, 1}) {
-        Shape moved = cuts;
-        moved[part] += shift;
-        if (loads(moved) < loads(cuts)) {
-          cuts = moved;
-          improved = true;
-        }
-      }
-}
 
 class Cutter {
 public:
@@ -82,6 +34,8 @@ public:
                      << layerCount() << " layers; use fewer" << listLayers();
     if (split == "auto")
       return byCost();
+    if (split == "fine")
+      return byCostOfProjections();
     if (split == "uniform")
       return uniform();
     if (split.consume_front("layer:"))
@@ -126,14 +80,55 @@ private:
     return text;
   }
 
+  [[nodiscard]] int64_t layerOf(Operation &op) const {
+    return std::clamp<int64_t>(markOf(op.getLoc(), layerMark).value_or(0), 0,
+                               layerCount() - 1);
+  }
+
   Shape byCost() {
-    std::vector<double> before(layerCount() + 1);
+    std::vector<double> costs(layerCount());
     for (Operation &op : function.front())
-      before[1 + std::clamp<int64_t>(markOf(op.getLoc(), layerMark).value_or(0),
-                                     0, layerCount() - 1)] += estimateCost(&op);
-    std::partial_sum(before.begin(), before.end(), before.begin());
-    Shape cuts = balanceParts(before, parts);
-    balanceStages(cuts, before, stages);
+      costs[layerOf(op)] += estimateCost(&op);
+    return balanceCuts(costs, parts, stages);
+  }
+
+  /// Cuts before any projection. A layer that is cut counts once in each part.
+  Shape byCostOfProjections() {
+    using Piece = std::pair<int64_t, int64_t>;
+    std::map<Piece, SmallVector<Operation *>> pieces;
+    for (int64_t layer = 0; layer < layerCount(); ++layer)
+      pieces.try_emplace({layer, 0});
+    Shape projections(layerCount());
+    for (Operation &op : function.front()) {
+      int64_t &seen = projections[layerOf(op)];
+      if (auto matmul = dyn_cast<MatmulOp>(op))
+        seen += rankOf(matmul.getRhs()) == 2 ? 1 : 0;
+      pieces[{layerOf(op), std::max<int64_t>(seen - 1, 0)}].push_back(&op);
+    }
+    std::vector<double> costs;
+    for (const auto &[piece, ops] : pieces) {
+      double &cost = costs.emplace_back();
+      for (Operation *op : ops)
+        cost += estimateCost(op);
+    }
+
+    const Shape firstPieces = balanceCuts(costs, parts, stages);
+    auto whole = function->getAttrOfType<mlir::ArrayAttr>(layersAttrName);
+    SmallVector<mlir::Attribute> shares;
+    Shape cuts;
+    int64_t index = 0;
+    for (const auto &[piece, ops] : pieces) {
+      const bool beginsPart = llvm::is_contained(firstPieces, index++);
+      if (beginsPart)
+        cuts.push_back(std::ssize(shares));
+      if (beginsPart || piece.second == 0)
+        shares.push_back(whole[piece.first]);
+      for (Operation *op : ops)
+        if (shares.size() > 1)
+          op->setLoc(withMark(op->getLoc(), layerMark, std::ssize(shares) - 1));
+    }
+    function->setAttr(layersAttrName,
+                      mlir::ArrayAttr::get(function.getContext(), shares));
     return cuts;
   }
 
@@ -173,9 +168,10 @@ private:
     Shape cuts;
     for (StringRef item : llvm::split(list, ','))
       if (item.trim().getAsInteger(10, cuts.emplace_back()))
-        return error() << "--split '" << list
-                       << "' must be auto, uniform, layer:REGEX, or the first "
-                          "layer of each part, as in 0,3,8";
+        return error()
+               << "--split '" << list
+               << "' must be auto, fine, uniform, layer:REGEX, or the first "
+                  "layer of each part, as in 0,3,8";
     if (cuts.size() > 1 && cuts.back() == layerCount())
       cuts.pop_back();
     if (cuts.front() != 0 || cuts.back() >= layerCount() ||

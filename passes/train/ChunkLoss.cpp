@@ -35,6 +35,14 @@ OpSet findHead(Value logits) {
   return hasMatmul ? head : OpSet();
 }
 
+int64_t hiddenSizeOf(const OpSet &head) {
+  int64_t size = 1;
+  for (Operation *op : head)
+    if (auto matmul = dyn_cast<MatmulOp>(op))
+      size = std::max(size, shapeOf(matmul.getLhs()).back());
+  return size;
+}
+
 class LossChunker {
 public:
   explicit LossChunker(int64_t chunkBytes) : chunkBytes(chunkBytes) {}
@@ -42,7 +50,8 @@ public:
   void cut(CrossEntropyOp op) {
     const int64_t dim = rankOf(op.getLabels()) - 1;
     const OpSet head = findHead(op.getLogits());
-    const int64_t count = head.empty() || dim < 0 ? 1 : countChunks(op, dim);
+    const int64_t count =
+        head.empty() || dim < 0 ? 1 : countChunks(op, dim, hiddenSizeOf(head));
     if (count <= 1)
       return;
 
@@ -72,7 +81,8 @@ public:
   }
 
 private:
-  [[nodiscard]] int64_t countChunks(CrossEntropyOp op, int64_t dim) const {
+  [[nodiscard]] int64_t countChunks(CrossEntropyOp op, int64_t dim,
+                                    int64_t hiddenSize) const {
     // Fewer rows leave the head's matmuls waiting for memory, and more chunks
     // cost compile time.
     constexpr int64_t efficientRows = 256;
@@ -85,10 +95,13 @@ private:
     if (dim == 0 && batchParts > 1)
       return 1;
     const int64_t rows = numElementsOf(op.getLabels()) / batchParts;
+    // Logits that are smaller than the head's weight are not worth slow chunks.
+    const int64_t least =
+        std::min(leastLimit, llvm::divideCeilSigned(rows, hiddenSize));
     return std::min(llvm::divideCeilSigned(bytesOf(op.getLogits()) / batchParts,
                                            chunkBytes),
                     std::clamp(llvm::divideCeilSigned(rows, efficientRows),
-                               leastLimit, mostChunks));
+                               least, mostChunks));
   }
 
   int64_t chunkBytes;

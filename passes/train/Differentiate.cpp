@@ -84,7 +84,7 @@ public:
       if (auto weight = dyn_cast<WeightOp>(op))
         finish(weight);
     }
-    if (hasFailed)
+    if (!reported.empty())
       return failure();
 
     Value squares = b.full({}, b.getF32Type(), 0);
@@ -158,7 +158,6 @@ private:
     // Goes on, so that all such ops are reported at once.
     if (reported.insert(op).second)
       reportNoDerivative(op);
-    hasFailed = true;
     for (Value operand : op->getOperands())
       give(operand, [&] { return b.fullLike(operand, 0); });
   }
@@ -191,7 +190,6 @@ private:
   DenseMap<Value, SmallVector<SliceParts, 0>> slices;
   SmallVector<Trained> trained;
   OpSet reported;
-  bool hasFailed = false;
 };
 
 struct DifferentiatePass : impl::DifferentiateBase<DifferentiatePass> {

@@ -55,6 +55,17 @@ def test_with_every_other_kind(deep_llama, schedule):
     deep_llama.compile("--pp=2", *EVERY_KIND.split(), *schedule).check()
 
 
+@each_plan(
+    "--pp=3 --tp=2 --sp --microbatches=3 --recompute=full",
+    "--pp=2 --virtual-stages=2 --schedule=zero-bubble --microbatches=3 --dp-shard=2",
+)
+def test_cuts_inside_layers(deep_llama, plan):
+    training = deep_llama.compile(*plan, "--split=fine")
+    stages = training.artifact.plan["pipeline"]["stages"]
+    assert sum(len(stage["layers"]) for stage in stages) > 4
+    training.check()
+
+
 @each_plan("--pp=3", "--pp=2 --tp=2 --sp --dp=2 --microbatches=3")
 def test_logits(deep_llama, plan):
     deep_llama.saved.compile(*plan).check()

@@ -17,6 +17,15 @@ func.func @shifted_logits(%x: tensor<2x6x4xf32>, %w: tensor<4x10xf32>, %labels: 
   return %2 : tensor<2x5xf32>
 }
 
+// CHECK-LABEL: @logits_smaller_than_the_weight
+// CHECK-NEXT: hpc.matmul {{.*}} -> tensor<2x6x10xf32>
+// CHECK-NEXT: hpc.cross_entropy
+func.func @logits_smaller_than_the_weight(%x: tensor<2x6x12xf32>, %w: tensor<12x10xf32>, %labels: tensor<2x6xi64>) -> tensor<2x6xf32> {
+  %0 = hpc.matmul %x, %w : (tensor<2x6x12xf32>, tensor<12x10xf32>) -> tensor<2x6x10xf32>
+  %1 = hpc.cross_entropy %0, %labels {ignored = -100} : (tensor<2x6x10xf32>, tensor<2x6xi64>) -> tensor<2x6xf32>
+  return %1 : tensor<2x6xf32>
+}
+
 // CHECK-LABEL: @no_head
 // CHECK-NEXT: hpc.cross_entropy %arg0, %arg1
 func.func @no_head(%x: tensor<2x5x10xf32>, %labels: tensor<2x5xi64>) -> tensor<2x5xf32> {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "dialects/hpc/Attributes.h"
+
+namespace hpc {
+
+/// The first layer of each part, such that the slowest stage is fast. Part c
+/// runs on stage c mod `stages`.
+Shape balanceCuts(ArrayRef<double> layerCosts, int64_t parts, int64_t stages);
+
+} // namespace hpc
