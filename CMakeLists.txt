@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(hpc LANGUAGES C CXX)
 
 include(cmake/Settings.cmake)
+include(cmake/Cuda.cmake)
 enable_testing()
 
 add_subdirectory(runtime)
