@@ -4,9 +4,11 @@ add_subdirectory(import)
 hpc_mlir_library(hpc_compiler
   Compile.cpp
   Diagnostics.cpp
+  LlvmTarget.cpp
   MachineCode.cpp
   Pipeline.cpp
   Plan.cpp
+  Ptx.cpp
   Serialize.cpp
   SerializeOrder.cpp)
 target_link_libraries(hpc_compiler

@@ -4,6 +4,7 @@
 #include "compiler/MachineCode.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Plan.h"
+#include "compiler/Ptx.h"
 #include "compiler/Serialize.h"
 #include "dialects/hpc/Ops.h"
 #include "passes/Passes.h"
@@ -21,6 +22,16 @@ std::string printModule(mlir::ModuleOp module) {
   // Locations carry the module paths.
   module.print(stream, mlir::OpPrintingFlags().enableDebugInfo());
   return text;
+}
+
+std::string printKernels(mlir::ModuleOp module) {
+  auto kernels = module.lookupSymbol<mlir::ModuleOp>(kernelsModuleName);
+  if (!kernels)
+    return "module {}\n";
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  kernels.print(stream, mlir::OpPrintingFlags().useLocalScope());
+  return text + "\n";
 }
 
 /// Whether the model file holds the values of all parameters.
@@ -55,18 +66,23 @@ std::string writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
     training = {options.optimizer == "sgd" ? fb::Optimizer::Sgd
                                            : fb::Optimizer::AdamW,
                 options.precision.has_value(), model.state};
+  const bool isGpu = options.backend == Backend::Cuda;
   fb::ArtifactT artifact =
       serializeProgram(module, model.weights.get(), embed, writer, training);
-  artifact.device = "cpu";
-  artifact.arch = nameOf(options.arch);
+  artifact.device = isGpu ? "cuda" : "cpu";
+  artifact.arch = isGpu ? options.gpuArch : nameOf(options.arch);
+  // cuBLASLt reads any weight as it lies.
+  for (const auto &weight : artifact.weights)
+    weight->packable = weight->packable && !isGpu;
   artifact.plan = plan.toJson();
 
   std::string code;
   if (auto kernels = module.lookupSymbol<mlir::ModuleOp>(kernelsModuleName)) {
     mlir::PassManager manager(module.getContext());
-    addKernelLowering(manager);
+    addKernelLowering(manager, options.backend);
     diagnostics.check(manager.run(kernels));
-    code = buildSharedObject(kernels, options.arch);
+    code = isGpu ? buildPtx(kernels, options.gpuArch)
+                 : buildSharedObject(kernels, options.arch);
     artifact.code = writer.addBlob(code.size(), [&](const Sink &sink) {
       sink(std::as_bytes(std::span(code)));
     });
@@ -100,24 +116,27 @@ void compile(const CompileOptions &options) {
       importModel(context, options.model, options.examples);
   warnAboutModel(model, options);
 
-  Stage last = planFile ? Stage::Exec : options.emit.value_or(Stage::Exec);
+  Stage last = options.emit.value_or(Stage::Exec);
+  if (planFile)
+    last = std::max(last, Stage::Exec);
   // Flags that cannot hold are an error at any stage.
   if (options.train || !options.shard.empty() || options.pp > 1 ||
       options.tp * options.dp * options.dpShard * options.microbatches > 1)
     last = std::max(last, Stage::Sharded);
-  for (const Stage stage :
-       {Stage::Imported, Stage::Sharded, Stage::Ranks, Stage::Exec}) {
+  for (const Stage stage : {Stage::Imported, Stage::Sharded, Stage::Ranks,
+                            Stage::Exec, Stage::Kernels}) {
     if (stage > last)
       break;
     mlir::PassManager manager(&context);
     addStage(manager, stage, options);
     diagnostics.check(manager.run(*model.module));
     if (emitted && stage == options.emit)
-      emitted->append(printModule(*model.module));
+      emitted->append(stage == Stage::Kernels ? printKernels(*model.module)
+                                              : printModule(*model.module));
   }
 
   std::string summary;
-  if (last == Stage::Exec) {
+  if (last >= Stage::Exec) {
     const Plan plan(*model.module, options);
     if (!plan.fallbackOps.empty())
       fmt::print(stderr,

@@ -1,18 +1,13 @@
 #include "compiler/MachineCode.h"
 
+#include "compiler/LlvmTarget.h"
 #include "runtime/support/Error.h"
 
 #include "lld/Common/Driver.h"
-#include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/IR/LegacyPassManager.h"
-#include "llvm/IR/Module.h"
-#include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/TargetSelect.h"
-#include "llvm/Target/TargetMachine.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -20,39 +15,11 @@ namespace hpc {
 
 namespace {
 
-std::unique_ptr<llvm::TargetMachine> createTargetMachine(Isa arch) {
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
-  const llvm::Triple triple("x86_64-unknown-linux-gnu");
-  std::string problem;
-  const llvm::Target *target =
-      llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (!target)
-    throw Error("LLVM cannot generate x86-64 code: {}", problem);
-  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, arch == Isa::Avx512 ? "x86-64-v4" : "x86-64-v3", "", {},
-      llvm::Reloc::PIC_));
-}
-
 /// The loops are vectorised already. What is left is to tidy index arithmetic,
 /// and LLVM's full pipeline would take many times as long for no gain.
-void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerLoopAnalyses(loops);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerModuleAnalyses(modules);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(
-      passes, "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-              "loop-mssa(loop-rotate,licm),simplifycfg)"));
-  passes.run(module, modules);
-}
+constexpr const char *cpuPasses =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),simplifycfg)";
 
 /// A file in the temporary folder, for the linker, which takes only paths.
 class ScratchFile {
@@ -72,15 +39,11 @@ private:
   llvm::FileRemover remover;
 };
 
-void writeObject(llvm::Module &module, llvm::TargetMachine &machine,
-                 const char *path) {
+void writeObject(LlvmTarget &target, const char *path) {
   std::error_code error;
   llvm::raw_fd_ostream stream(path, error);
   if (!error) {
-    llvm::legacy::PassManager passes;
-    machine.addPassesToEmitFile(passes, stream, nullptr,
-                                llvm::CodeGenFileType::ObjectFile);
-    passes.run(module);
+    target.write(stream, llvm::CodeGenFileType::ObjectFile);
     stream.flush();
     error = stream.error();
     stream.clear_error();
@@ -104,20 +67,15 @@ void link(const char *object, const char *library) {
 } // namespace
 
 std::string buildSharedObject(mlir::ModuleOp kernels, Isa arch) {
-  llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> module =
-      mlir::translateModuleToLLVMIR(kernels, context, "kernels");
-  if (!module)
-    throw Error("cannot translate the generated kernels to LLVM IR");
-  const std::unique_ptr<llvm::TargetMachine> machine =
-      createTargetMachine(arch);
-  module->setTargetTriple(machine->getTargetTriple());
-  module->setDataLayout(machine->createDataLayout());
-  optimize(*module, *machine);
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
+  LlvmTarget target(kernels, "x86_64-unknown-linux-gnu",
+                    arch == Isa::Avx512 ? "x86-64-v4" : "x86-64-v3", "");
+  target.optimize(cpuPasses);
 
   ScratchFile object("o");
   ScratchFile library("so");
-  writeObject(*module, *machine, object.path());
+  writeObject(target, object.path());
   link(object.path(), library.path());
   auto bytes = llvm::MemoryBuffer::getFile(library.path());
   if (!bytes)

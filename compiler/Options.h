@@ -12,11 +12,14 @@
 namespace hpc {
 
 /// The points of the pipeline at which the IR can be written, in order.
-enum class Stage : uint8_t { Imported, Sharded, Ranks, Exec };
+enum class Stage : uint8_t { Imported, Sharded, Ranks, Exec, Kernels };
 
 /// In the order of ScheduleKind.
 inline constexpr std::array scheduleNames{"gpipe", "1f1b", "interleaved",
                                           "zero-bubble"};
+
+/// The first is the default: its PTX also runs on all later GPUs.
+inline constexpr std::array gpuArchNames{"sm_80", "sm_90"};
 
 inline constexpr const char *standardOutput = "/dev/stdout";
 
@@ -33,7 +36,9 @@ struct CompileOptions {
   int64_t tp = 1;
   bool sp = false;
   std::vector<std::string> shard;
+  Backend backend = Backend::Cpu;
   Isa arch = Isa::Avx2;
+  std::string gpuArch = gpuArchNames.front();
 
   int64_t dp = 1;
   int64_t dpShard = 1;

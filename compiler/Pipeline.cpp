@@ -2,6 +2,7 @@
 
 #include "dialects/exec/Ops.h"
 #include "passes/Passes.h"
+#include "passes/generate/GpuKernel.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -28,6 +29,7 @@ void registerDialects(mlir::DialectRegistry &registry) {
                   mlir::func::FuncDialect, mlir::LLVM::LLVMDialect,
                   mlir::math::MathDialect, mlir::scf::SCFDialect,
                   mlir::vector::VectorDialect>();
+  registerGpuDialect(registry);
   mlir::registerBuiltinDialectTranslation(registry);
   mlir::registerLLVMDialectTranslation(registry);
 }
@@ -123,15 +125,21 @@ void addStage(mlir::OpPassManager &manager, Stage stage,
     // A forward program does better: its weights are converted and packed once.
     if (options.train)
       onFunctions(manager, createFuseMatmuls());
-    onFunctions(manager, createTileReductions(), createFuse());
-    manager.addPass(createGenerate({lanesFor(options.arch)}));
-    onFunctions(manager, createBufferize(), createPlanMemory());
+    onFunctions(manager, createTileReductions({options.backend}),
+                createFuse({options.backend}));
+    manager.addPass(createGenerate({options.backend, lanesFor(options.arch)}));
+    onFunctions(manager, createBufferize(),
+                createPlanMemory({options.backend}));
+    return;
+  case Stage::Kernels:
     return;
   }
 }
 
-void addKernelLowering(mlir::OpPassManager &manager) {
+void addKernelLowering(mlir::OpPassManager &manager, Backend backend) {
   manager.addPass(createApproximateMath());
+  if (backend == Backend::Cuda)
+    manager.addPass(createLowerToNvvm());
   manager.addPass(mlir::createConvertMathToLLVMPass());
   // What is left has neither a polynomial nor an intrinsic, such as erf in f64.
   manager.addPass(mlir::createConvertMathToLibmPass());

@@ -15,6 +15,6 @@ void addStage(mlir::OpPassManager &manager, Stage stage,
               const CompileOptions &options);
 
 /// Adds the passes that take the module of kernels to the LLVM dialect.
-void addKernelLowering(mlir::OpPassManager &manager);
+void addKernelLowering(mlir::OpPassManager &manager, Backend backend);
 
 } // namespace hpc

@@ -3,6 +3,7 @@
 #include "compiler/SerializeOrder.h"
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Ops.h"
+#include "passes/generate/GpuKernel.h"
 #include "runtime/support/DType.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -64,13 +65,17 @@ bool isPackable(Value weight) {
          });
 }
 
-fb::OpUnion serializeOp(Operation *op) {
+fb::OpUnion serializeOp(Operation *op, mlir::SymbolTableCollection &symbols) {
   fb::OpUnion result;
   llvm::TypeSwitch<Operation *>(op)
       .Case([&](exec::GeneratedOp generated) {
+        const GpuGrid grid =
+            gridOf(symbols.lookupNearestSymbolFrom(op, generated.getKernel()));
         result.Set(fb::GeneratedT{
             .symbol = generated.getKernel().getLeafReference().str(),
-            .rows = generated.getRows()});
+            .rows = generated.getRows(),
+            .blocks = grid.blocks,
+            .threads = static_cast<int32_t>(grid.threads)});
       })
       .Case([&](exec::MatmulOp matmul) {
         result.Set(fb::MatmulT{.accumulate = matmul.getAccumulate()});
@@ -220,7 +225,7 @@ private:
 
   std::unique_ptr<fb::CallT> serializeCall(exec::Call op) {
     auto call = std::make_unique<fb::CallT>();
-    call->op = serializeOp(op);
+    call->op = serializeOp(op, symbols);
     for (Value input : op.getInputs())
       call->inputs.push_back(serializeView(input));
     for (Value output : op.getOutputs())
@@ -350,6 +355,7 @@ private:
   std::optional<TrainingInfo> training;
   fb::ArtifactT artifact;
   fb::EntryT *latest = nullptr;
+  mlir::SymbolTableCollection symbols;
   DenseMap<std::pair<mlir::Attribute, Type>, int32_t> weightsOfEntry;
   DenseMap<mlir::Attribute, int32_t> tensors;
   DenseMap<Value, int32_t> weights;

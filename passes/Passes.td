@@ -6,6 +6,11 @@ include "mlir/Pass/PassBase.td"
 class FunctionPass<string name> : Pass<name, "::mlir::func::FuncOp">;
 class ModulePass<string name> : Pass<name, "::mlir::ModuleOp">;
 
+def DeviceOption : Option<"backend", "device", "::hpc::Backend", "Backend::Cpu",
+    "Where the program runs", [{::llvm::cl::values(
+      clEnumValN(Backend::Cpu, "cpu", "On x86-64 processors"),
+      clEnumValN(Backend::Cuda, "cuda", "On NVIDIA GPUs"))}]>;
+
 //===----------------------------------------------------------------------===//
 // simplify/
 //===----------------------------------------------------------------------===//
@@ -321,7 +326,11 @@ def TileReductions : FunctionPass<"hpc-tile-reductions"> {
   let description = [{
     Such a sum, the gradient of a bias, would walk down each column on one
     thread. Tiles of rows are independent, and read memory in order.
+
+    For a GPU, any reduction that is long for its number of results is cut into
+    tiles, which many blocks reduce side by side. A later kernel joins them.
   }];
+  let options = [DeviceOption];
 }
 
 def Fuse : FunctionPass<"hpc-fuse"> {
@@ -330,21 +339,36 @@ def Fuse : FunctionPass<"hpc-fuse"> {
     A value is stored if a library kernel needs it, if it is a reduction, or if
     it would be computed more than once. All else is computed where it is used.
     Stored values that depend on each other row by row share an `hpc.fused`.
+    On a GPU a row is the work of one block, so a few long rows stay apart.
   }];
+  let options = [DeviceOption];
 }
 
 def Generate : ModulePass<"hpc-generate"> {
   let summary = "Writes vector loops for each hpc.fused";
   let description = [{
     The functions go into the nested module `@kernels`. Equal groups, such as
-    those of repeated layers, share one.
+    those of repeated layers, share one. For a GPU they are `gpu.func`s, which
+    state their numbers of blocks and threads.
   }];
-  let options = [Option<"lanes", "lanes", "int64_t", "16",
-                        "Elements in one iteration of an inner loop">];
+  let options = [
+    DeviceOption,
+    Option<"lanes", "lanes", "int64_t", "16",
+           "Elements in one iteration of a CPU's inner loop">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
     "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect"];
+}
+
+def LowerToNvvm : ModulePass<"hpc-lower-to-nvvm"> {
+  let summary = "Replaces a gpu.module by functions that use NVVM and libdevice";
+  let description = [{
+    Only functions with no instruction and no polynomial become calls of
+    libdevice. Arithmetic and loops are left to the passes that the CPU uses.
+  }];
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"];
 }
 
 def ApproximateMath : ModulePass<"hpc-approximate-math"> {
@@ -364,6 +388,7 @@ def PlanMemory : FunctionPass<"hpc-plan-memory"> {
     Buffers whose lives do not overlap share memory. Inputs live for the whole
     step, so that it can be repeated.
   }];
+  let options = [DeviceOption];
 }
 
 #endif

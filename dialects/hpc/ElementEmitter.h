@@ -35,7 +35,7 @@ public:
   Value filled(Type like, double number);
   Value splat(Value scalar);
   /// Rounds a vector of f32 to the precision of `element`.
-  Value roundTo(Value floats, Type element);
+  virtual Value roundTo(Value floats, Type element);
   Value combine(BinaryKind kind, Value lhs, Value rhs, Type element);
 
   Index addVariable(IndexVariable variable);

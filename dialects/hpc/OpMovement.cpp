@@ -13,6 +13,18 @@ static Value isWithin(ElementEmitter &emitter, Value lanes, int64_t size) {
       arith::CmpIPredicate::ult, lanes, emitter.lanesOf(size));
 }
 
+/// `index` moved into [0, size). Lanes that leave it together stay adjacent.
+static Index clampLanes(ElementEmitter &emitter, const Index &index,
+                        int64_t size) {
+  const int64_t lanes = emitter.getLanes();
+  if (auto parts = index.split(lanes); parts && size % lanes == 0 &&
+                                       !index.isUniform() &&
+                                       parts->first.isUniform())
+    return clampLanes(emitter, parts->first, size / lanes) * lanes +
+           parts->second;
+  return emitter.clampedIndex(emitter.lanesOf(index), size, index.isUniform());
+}
+
 Value ReshapeOp::emitElements(ElementEmitter &emitter,
                               ArrayRef<Index> indices) {
   const Index position = Index::linearize(indices, shapeOf(getResult()));
@@ -67,7 +79,7 @@ Value ConcatOp::emitElements(ElementEmitter &emitter, ArrayRef<Index> indices) {
     // Which part it is shows only at run time: read each, within its bounds.
     emitter.suggestSplit(index, size);
     Value lanes = emitter.lanesOf(index);
-    source[getDim()] = emitter.clampedIndex(lanes, size, index.isUniform());
+    source[getDim()] = clampLanes(emitter, index, size);
     Value read = emitter.elements(part, source);
     result = result ? emitter.getBuilder().create<arith::SelectOp>(
                           isWithin(emitter, lanes, size), read, result)

@@ -1,6 +1,7 @@
 #include "passes/Ordering.h"
 #include "passes/Passes.h"
 #include "passes/fuse/StoredValues.h"
+#include "passes/generate/GpuLaunch.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -48,12 +49,21 @@ bool keepsRows(mlir::OpOperand &operand, int64_t rows) {
 struct Group {
   int64_t rows;
   SmallVector<Value> values;
+  /// No fewer than the kernel has.
+  int64_t operands = 0;
 };
+
+/// Whether one block for each of `rows` computes `value` soon enough.
+bool suitsBlocks(Value value, int64_t rows) {
+  auto reduce = value.getDefiningOp<ReduceOp>();
+  return numElementsOf(reduce ? reduce.getInput() : value) / rows <=
+         longestGpuRow(rows);
+}
 
 class Fusion {
 public:
-  explicit Fusion(mlir::Block &body)
-      : body(body), stored(findStoredValues(opsOf(body))) {}
+  Fusion(mlir::Block &body, Backend backend)
+      : body(body), backend(backend), stored(findStoredValues(opsOf(body))) {}
 
   void run() {
     for (Operation &op : body) {
@@ -100,14 +110,27 @@ private:
   /// Joins the latest group that `value` reads from, so that no cycle arises.
   void addToGroup(Value value) {
     int64_t latest = -1;
-    for (const auto &read : findReads(value, 1))
+    int64_t operands = 1;
+    for (const auto &read : findReads(value, 1)) {
       latest = std::max(latest, groupOf.lookup_or(read.first, -1));
-    if (latest < firstOpenGroup || !canJoin(value, latest)) {
+      ++operands;
+    }
+    if (latest < firstOpenGroup || !canJoin(value, latest) ||
+        (backend == Backend::Cuda &&
+         !suitsGpu(value, operands, groups[latest]))) {
       latest = std::ssize(groups);
       groups.push_back({naturalRows(value), {}});
     }
     groups[latest].values.push_back(value);
+    groups[latest].operands += operands;
     groupOf[value] = latest;
+  }
+
+  /// Alone, a value with long rows is spread over all blocks.
+  static bool suitsGpu(Value value, int64_t operands, const Group &group) {
+    return group.operands + operands <= mostGpuOperands &&
+           suitsBlocks(value, group.rows) &&
+           suitsBlocks(group.values.front(), group.rows);
   }
 
   [[nodiscard]] bool canJoin(Value value, int64_t group) const {
@@ -151,6 +174,7 @@ private:
   }
 
   mlir::Block &body;
+  Backend backend;
   llvm::DenseSet<Value> stored;
   SmallVector<Group> groups;
   DenseMap<Value, int64_t> groupOf;
@@ -170,6 +194,8 @@ void copyWeightsToArena(Operation *user) {
 }
 
 struct FusePass : impl::FuseBase<FusePass> {
+  using FuseBase::FuseBase;
+
   void runOnOperation() override {
     if (failed(verifyTensorFunction(getOperation())))
       return signalPassFailure();
@@ -180,8 +206,8 @@ struct FusePass : impl::FuseBase<FusePass> {
     for (UpdateOp update : llvm::to_vector(body.getOps<UpdateOp>()))
       update->moveBefore(body.getTerminator());
     for (RepeatOp loop : body.getOps<RepeatOp>())
-      Fusion(*loop.getBody()).run();
-    Fusion(body).run();
+      Fusion(*loop.getBody(), backend).run();
+    Fusion(body, backend).run();
   }
 };
 

@@ -10,8 +10,7 @@
 // result.
 #include "passes/generate/CpuKernel.h"
 
-#include "dialects/hpc/ElementEmitter.h"
-#include "dialects/hpc/TensorBuilder.h"
+#include "passes/generate/KernelEmitter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -27,40 +26,25 @@ namespace LLVM = mlir::LLVM;
 namespace scf = mlir::scf;
 namespace vector = mlir::vector;
 
-using Indices = SmallVector<Index>;
-
 /// The error of a running sum grows with its length, so longer ones use f64.
 constexpr int64_t longestF32Sum = 256;
 
-/// How the values of a loop's iterations combine.
-struct Accumulation {
-  Reduction kind;
-  Type element;
+vector::CombiningKind combiningKindOf(const Accumulation &how) {
+  using Kind = vector::CombiningKind;
+  const bool isMax = how.kind == Reduction::Max;
+  if (how.kind == Reduction::Sum)
+    return Kind::ADD;
+  if (isa<mlir::FloatType>(how.element))
+    return isMax ? Kind::MAXIMUMF : Kind::MINIMUMF;
+  if (how.element.isUnsignedInteger())
+    return isMax ? Kind::MAXUI : Kind::MINUI;
+  return isMax ? Kind::MAXSI : Kind::MINSI;
+}
 
-  [[nodiscard]] BinaryKind binaryKind() const {
-    if (kind == Reduction::Sum)
-      return BinaryKind::Add;
-    return kind == Reduction::Max ? BinaryKind::Max : BinaryKind::Min;
-  }
-
-  [[nodiscard]] vector::CombiningKind combiningKind() const {
-    using Kind = vector::CombiningKind;
-    const bool isMax = kind == Reduction::Max;
-    if (kind == Reduction::Sum)
-      return Kind::ADD;
-    if (isa<mlir::FloatType>(element))
-      return isMax ? Kind::MAXIMUMF : Kind::MINIMUMF;
-    if (element.isUnsignedInteger())
-      return isMax ? Kind::MAXUI : Kind::MINUI;
-    return isMax ? Kind::MAXSI : Kind::MINSI;
-  }
-};
-
-class CpuEmitter final : public ElementEmitter {
+class CpuEmitter final : public KernelEmitter {
 public:
   CpuEmitter(mlir::ImplicitLocOpBuilder &b, MeshAttr mesh, int64_t maxLanes)
-      : ElementEmitter(b), b(b), mesh(mesh), maxLanes(maxLanes),
-        pointerType(b.getType<LLVM::LLVMPointerType>()) {}
+      : KernelEmitter(b, mesh), maxLanes(maxLanes) {}
 
   void emitKernel(FusedOp fused, mlir::func::FuncOp function) {
     b.setInsertionPointToStart(function.addEntryBlock());
@@ -91,30 +75,6 @@ public:
     }
   }
 
-  Value elements(Value tensor, ArrayRef<Index> indices) override {
-    for (const auto &[at, value] : emitted[tensor])
-      if (ArrayRef(at) == indices)
-        return value;
-    Value value =
-        pointers.contains(tensor)
-            ? load(tensor, Index::linearize(indices, shapeOf(tensor)))
-            : tensor.getDefiningOp<Fusible>().emitElements(*this, indices);
-    emitted[tensor].emplace_back(indices, value);
-    return value;
-  }
-
-  Index coordinate(ArrayRef<int64_t> axes) override {
-    Index position;
-    for (int64_t axis : axes) {
-      const int64_t size = mesh.sizeOf(axis);
-      position = position * size +
-                 addVariable({IndexVariable::Kind::Uniform,
-                              loadEntry(coordinates, b.getI64Type(), axis), 0,
-                              size - 1});
-    }
-    return position;
-  }
-
   void suggestSplit(const Index &index, int64_t bound) override {
     if (index.getTerms().size() != 1 || split)
       return;
@@ -127,12 +87,13 @@ public:
       split = first;
   }
 
-  [[nodiscard]] int64_t getLanes() const override { return lanes; }
-
 private:
   /// The body of a loop nest. It returns a value if the nest accumulates.
   using Body = llvm::function_ref<Value(const Indices &)>;
-  using MaybeAccumulation = std::optional<Accumulation>;
+
+  Value coordinateOn(int64_t axis) override {
+    return loadEntry(coordinates, b.getI64Type(), axis);
+  }
 
   /// Stores the part of `result` that starts with `rowIndices`.
   void emitResult(Value result, Value output, Indices rowIndices) {
@@ -143,7 +104,8 @@ private:
     auto reduce = result.getDefiningOp<ReduceOp>();
     auto storeElements = [&](const Indices &at) {
       Value values = reduce ? reduced(reduce, at) : elements(result, at);
-      store(values, output, elementOf(result), Index::linearize(at, shape));
+      store(encode(values, elementOf(result)), result, output,
+            Index::linearize(at, shape));
       return Value();
     };
     setLanes(1);
@@ -155,12 +117,10 @@ private:
     for (int64_t dim : op.getDims())
       at.insert(at.begin() + dim, Index());
     const Type element = elementOf(op.getInput());
-    const int64_t terms = numElementsOf(op.getInput()) /
-                          std::max<int64_t>(numElementsOf(op.getResult()), 1);
     const bool widens =
         op.getKind() == Reduction::Sum && isa<mlir::FloatType>(element) &&
         !element.isF64() &&
-        terms > longestF32Sum * (reducesInnermost(op) ? maxLanes : 1);
+        termsOf(op) > longestF32Sum * (reducesInnermost(op) ? maxLanes : 1);
     const Type total = widens ? b.getF64Type() : element;
     Value result = nest(
         shapeOf(op.getInput()), op.getDims(), at, reducesInnermost(op),
@@ -193,6 +153,7 @@ private:
   Value vectorLoops(int64_t begin, int64_t end, MaybeAccumulation accumulation,
                     llvm::function_ref<Value(const Index &)> body) {
     setLanes(std::min(maxLanes, end - begin));
+    const int64_t lanes = getLanes();
     int64_t middle = end - (end - begin) % lanes;
     split.reset();
     Value first = loop(begin, middle, lanes, accumulation, body);
@@ -203,7 +164,7 @@ private:
     } else if (accumulation) {
       // Lanes may be added in any order; the code fixes one for every run.
       first = b.create<vector::ReductionOp>(
-          accumulation->combiningKind(), first, arith::FastMathFlags::reassoc);
+          combiningKindOf(*accumulation), first, arith::FastMathFlags::reassoc);
       setLanes(1);
       first = splat(first);
     }
@@ -214,120 +175,13 @@ private:
     return accumulation ? accumulate(*accumulation, first, second) : Value();
   }
 
-  Value loop(int64_t begin, int64_t end, int64_t step,
-             MaybeAccumulation accumulation,
-             llvm::function_ref<Value(const Index &)> body) {
-    SmallVector<Value, 1> initial;
-    if (accumulation)
-      initial.push_back(splat(b.create<arith::ConstantOp>(identityOf(
-          accumulation->kind, vectorOf(accumulation->element).getElementType(),
-          accumulation->element.isUnsignedInteger()))));
-    Value lower = constantI64(begin);
-    Value upper = constantI64(end);
-    auto op = b.create<scf::ForOp>(lower, upper, constantI64(step), initial);
-
-    const mlir::OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToStart(op.getBody());
-    const auto kind =
-        step == 1 ? IndexVariable::Kind::Uniform : IndexVariable::Kind::Lane;
-    Value values = body(addVariable(
-        {kind, op.getInductionVar(), begin, std::max(begin, end - 1)}));
-    emitted.clear();
-    if (!accumulation)
-      return {};
-    b.create<scf::YieldOp>(
-        accumulate(*accumulation, op.getRegionIterArg(0), values));
-    return op.getResult(0);
-  }
-
-  Value accumulate(const Accumulation &how, Value lhs, Value rhs) {
-    return combine(how.binaryKind(), lhs, rhs, how.element);
-  }
-
-  void setLanes(int64_t count) {
-    lanes = count;
-    emitted.clear();
-  }
-
-  /// How `element` lies in memory.
-  Type storageOf(Type element) {
-    if (isa<mlir::FloatType>(element) && !element.isBF16())
-      return element;
-    return b.getIntegerType(8 * byteWidthOf(element));
-  }
-
-  Value address(Value base, Type storage, Value position) {
-    Type type = pointerType;
-    if (isa<mlir::VectorType>(position.getType()))
-      type = mlir::VectorType::get(lanes, pointerType);
-    return b.create<LLVM::GEPOp>(type, storage, base, position);
-  }
-
   Value loadEntry(Value array, Type type, int64_t index) {
     return b.create<LLVM::LoadOp>(type,
                                   address(array, type, constantI64(index)));
   }
 
-  Value load(Value tensor, const Index &position) {
-    const Type element = elementOf(tensor);
-    const Type storage = storageOf(element);
-    const auto type = mlir::VectorType::get(lanes, storage);
-    const auto alignment = static_cast<unsigned>(byteWidthOf(element));
-    Value base = pointers.at(tensor);
-    Value raw;
-    if (position.isUniform())
-      raw = splat(b.create<LLVM::LoadOp>(
-          storage, address(base, storage, firstLaneOf(position)), alignment));
-    else if (position.laneStep() == 1)
-      raw = b.create<LLVM::LoadOp>(
-          type, address(base, storage, firstLaneOf(position)), alignment);
-    else
-      raw = b.create<LLVM::masked_gather>(
-          type, address(base, storage, lanesOf(position)),
-          filled(vectorOf(b.getI1Type()), 1), mlir::ValueRange(), alignment);
-
-    if (element.isInteger(1))
-      return b.create<arith::CmpIOp>(arith::CmpIPredicate::ne, raw,
-                                     filled(type, 0));
-    if (element.isF16())
-      return b.create<arith::ExtFOp>(vectorOf(element), raw);
-    if (!element.isBF16())
-      return raw;
-    const Type words = vectorOf(b.getI32Type());
-    return b.create<arith::BitcastOp>(
-        vectorOf(element),
-        b.create<arith::ShLIOp>(b.create<arith::ExtUIOp>(words, raw),
-                                filled(words, 16)));
-  }
-
-  void store(Value values, Value base, Type element, const Index &position) {
-    const Type storage = storageOf(element);
-    const auto type = mlir::VectorType::get(lanes, storage);
-    if (element.isInteger(1)) {
-      values = b.create<arith::ExtUIOp>(type, values);
-    } else if (element.isF16()) {
-      values = b.create<arith::TruncFOp>(type, values);
-    } else if (element.isBF16()) {
-      const Type words = vectorOf(b.getI32Type());
-      Value bits = b.create<arith::BitcastOp>(words, roundTo(values, element));
-      values = b.create<arith::TruncIOp>(
-          type, b.create<arith::ShRUIOp>(bits, filled(words, 16)));
-    }
-    b.create<LLVM::StoreOp>(values,
-                            address(base, storage, firstLaneOf(position)),
-                            static_cast<unsigned>(byteWidthOf(element)));
-  }
-
-  mlir::ImplicitLocOpBuilder &b;
-  MeshAttr mesh;
   int64_t maxLanes;
-  Type pointerType;
   Value coordinates;
-  /// The tensors that are in memory by now.
-  DenseMap<Value, Value> pointers;
-  /// What the current loop body has computed already.
-  DenseMap<Value, SmallVector<std::pair<Indices, Value>, 1>> emitted;
-  int64_t lanes = 1;
   /// Where the current vector loop had better end.
   std::optional<int64_t> split;
 };

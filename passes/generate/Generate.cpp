@@ -1,5 +1,6 @@
 #include "passes/Passes.h"
 #include "passes/generate/CpuKernel.h"
+#include "passes/generate/GpuKernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -42,6 +43,12 @@ std::string describe(FusedOp fused) {
 struct GeneratePass : impl::GenerateBase<GeneratePass> {
   using GenerateBase::GenerateBase;
 
+  void getDependentDialects(mlir::DialectRegistry &registry) const override {
+    GenerateBase::getDependentDialects(registry);
+    if (backend == Backend::Cuda)
+      registerGpuDialect(registry);
+  }
+
   void runOnOperation() override {
     if (lanes < 1) {
       getOperation().emitError("lanes must be positive");
@@ -56,19 +63,31 @@ struct GeneratePass : impl::GenerateBase<GeneratePass> {
                                                   StringRef(kernelsModuleName));
     builder.setInsertionPointToEnd(kernels.getBody());
 
+    const bool isGpu = backend == Backend::Cuda;
+    SmallVector<mlir::FlatSymbolRefAttr> path;
+    if (isGpu)
+      path.push_back(enterNewGpuModule(builder));
+
     SmallVector<FusedOp> distinct;
     for (FusedOp fused : groups) {
-      FusedOp *same = llvm::find_if(
-          distinct, [&](FusedOp other) { return makeSameCode(fused, other); });
+      FusedOp *same = llvm::find_if(distinct, [&](FusedOp other) {
+        return makeSameCode(fused, other) &&
+               (!isGpu || GpuOperands(fused) == GpuOperands(other));
+      });
       if (same != distinct.end()) {
         fused.setKernelAttr(same->getKernelAttr());
         continue;
       }
       const std::string name =
           describe(fused) + "_" + std::to_string(distinct.size());
-      auto function = buildCpuKernel(builder, fused, name, lanes);
-      fused.setKernelAttr(mlir::SymbolRefAttr::get(
-          kernels.getSymNameAttr(), mlir::FlatSymbolRefAttr::get(function)));
+      if (!isGpu)
+        buildCpuKernel(builder, fused, name, lanes);
+      else if (failed(buildGpuKernel(builder, fused, name)))
+        return signalPassFailure();
+      path.push_back(mlir::FlatSymbolRefAttr::get(&getContext(), name));
+      fused.setKernelAttr(
+          mlir::SymbolRefAttr::get(kernels.getSymNameAttr(), path));
+      path.pop_back();
       distinct.push_back(fused);
     }
   }

@@ -8,8 +8,10 @@ namespace hpc {
 
 namespace {
 
-/// A cache line, and the widest vector.
-constexpr int64_t bufferAlignment = 64;
+/// A cache line and the widest vector, or what cuBLASLt's fastest kernels need.
+int64_t bufferAlignmentOn(Backend backend) {
+  return backend == Backend::Cuda ? 256 : 64;
+}
 
 struct Lifetime {
   exec::BufferOp buffer;
@@ -35,7 +37,8 @@ int64_t countInFlight(exec::LoopOp loop, int64_t first, int64_t last) {
 
 class LifetimeFinder {
 public:
-  explicit LifetimeFinder(mlir::func::FuncOp function) {
+  LifetimeFinder(mlir::func::FuncOp function, int64_t bufferAlignment)
+      : bufferAlignment(bufferAlignment) {
     int64_t phase = -1;
     // A loop comes after its body.
     function.walk([&](Operation *op) {
@@ -93,6 +96,7 @@ private:
     life.last = positions[loop];
   }
 
+  int64_t bufferAlignment;
   DenseMap<Operation *, int64_t> positions;
   /// By position: the index of the phase in its loop.
   Shape phases;
@@ -101,9 +105,12 @@ private:
 };
 
 struct PlanMemoryPass : impl::PlanMemoryBase<PlanMemoryPass> {
+  using PlanMemoryBase::PlanMemoryBase;
+
   void runOnOperation() override {
     // Largest first, each in the lowest gap that is free for its whole life.
-    SmallVector<Lifetime> lifetimes = LifetimeFinder(getOperation()).run();
+    SmallVector<Lifetime> lifetimes =
+        LifetimeFinder(getOperation(), bufferAlignmentOn(backend)).run();
     llvm::stable_sort(lifetimes,
                       [](auto &a, auto &b) { return a.bytes > b.bytes; });
     SmallVector<const Lifetime *> byOffset;

@@ -90,7 +90,6 @@ def test_bad_values(saved_llama, flag):
     [
         "--ep=2",
         "--cp=2",
-        "--device=cuda",
         "--config=train.yaml",
         "--auto",
         "--report=plan.html",

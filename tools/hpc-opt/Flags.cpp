@@ -2,6 +2,8 @@
 
 #include "tools/CommandLine.h"
 
+#include <fmt/ranges.h>
+
 #include <filesystem>
 
 namespace hpc {
@@ -82,6 +84,22 @@ void settlePipeline(const CLI::App &app, CompileOptions &options) {
          "--microbatches N");
 }
 
+void settleArch(const std::string &arch, CompileOptions &options) {
+  const bool isGpu = options.backend == Backend::Cuda;
+  const std::optional<Isa> isa = parseIsa(arch);
+  if (isGpu && isa)
+    throw CLI::ValidationError(
+        fmt::format("--arch {} is a CPU's; with --device cuda choose {}", arch,
+                    fmt::join(gpuArchNames, " or ")));
+  if (!isGpu && !isa && !arch.empty())
+    throw CLI::ValidationError(
+        fmt::format("--arch {} is a GPU's; add --device cuda", arch));
+  if (!isGpu)
+    options.arch = isa ? *isa : hostIsa();
+  else if (!arch.empty())
+    options.gpuArch = arch;
+}
+
 void checkCombination(const CompileOptions &options) {
   if (options.output.empty() && options.plan.empty() && !options.emit)
     throw CLI::ValidationError("nothing to write; add -o OUT.hpc");
@@ -144,7 +162,7 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   addDegree(app, "--virtual-stages", options.virtualStages,
             "Parts of the model on each stage");
   app.add_option("--split", options.split, "Where the parts begin")
-      ->type_name("auto|uniform|layer:REGEX|0,3,8");
+      ->type_name("auto|fine|uniform|layer:REGEX|0,3,8");
   addChoice(app, "--schedule", {scheduleNames.begin(), scheduleNames.end()},
             options.schedule, "By default 1f1b");
 
@@ -166,12 +184,14 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   app.option_defaults()->group("Target");
   addChoice(app, "--precision", {"f32", "bf16"}, options.precision,
             "By default the model's own types");
-  std::string device;
-  app.add_option("--device", device, "The kind of device")
-      ->check(CLI::IsMember({"cpu"}));
+  addChoice(app, "--device", {"cpu", "cuda"}, options.backend,
+            "By default cpu");
   std::string arch;
-  app.add_option("--arch", arch, "The instruction set; by default this CPU's")
-      ->check(CLI::IsMember({"avx2", "avx512"}));
+  std::vector<std::string> archNames{"avx2", "avx512"};
+  archNames.insert(archNames.end(), gpuArchNames.begin(), gpuArchNames.end());
+  app.add_option("--arch", arch,
+                 "The instruction set; by default this CPU's, or sm_80")
+      ->check(CLI::IsMember(archNames));
 
   app.option_defaults()->group("Output");
   app.add_option("-o,--output", options.output, "The artifact")
@@ -182,7 +202,7 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   app.add_option("--plan", options.plan, "Also write the plan")
       ->type_name("F.json")
       ->check(checkPathIsGiven);
-  addChoice(app, "--emit", {"imported", "sharded", "ranks", "exec"},
+  addChoice(app, "--emit", {"imported", "sharded", "ranks", "exec", "kernels"},
             options.emit, "Write that stage's MLIR, and no artifact");
 
   try {
@@ -193,11 +213,10 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
       options.plan = standardOutput;
     settlePipeline(app, options);
     checkCombination(options);
+    settleArch(arch, options);
   } catch (const CLI::ParseError &error) {
     return reportParseResult(app, error);
   }
-  const std::optional<Isa> chosen = parseIsa(arch);
-  options.arch = chosen ? *chosen : hostIsa();
   return options;
 }
 
