@@ -3,6 +3,7 @@
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Marks.h"
 #include "dialects/hpc/Ops.h"
+#include "passes/pipeline/Parts.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -66,12 +67,9 @@ void Plan::assignLayers(Operation *function) {
     return;
   idleShare = idle.getValueAsDouble();
   for (auto [index, layer] :
-       llvm::enumerate(layers.getAsRange<mlir::ArrayAttr>())) {
-    const size_t part =
-        llvm::upper_bound(cuts, static_cast<int64_t>(index)) - cuts.begin() - 1;
-    stages[part % stages.size()].layers.push_back(
+       llvm::enumerate(layers.getAsRange<mlir::ArrayAttr>()))
+    stages[partOfLayer(index, cuts) % stages.size()].layers.push_back(
         cast<mlir::StringAttr>(layer[0]).str());
-  }
 }
 
 void Plan::addEntry(Operation *function) {
@@ -100,13 +98,13 @@ void Plan::addEntry(Operation *function) {
   });
   const int64_t stage = stageOf(function);
   for (const auto &[name, ops] : windows) {
-    auto known = llvm::find_if(parameters, [&](const Parameter &parameter) {
-      return parameter.names.front() == name;
-    });
-    if (known == parameters.end())
-      known = parameters.insert(known, describeParameter(ops));
-    if (!llvm::is_contained(known->stages, stage))
-      known->stages.insert(llvm::upper_bound(known->stages, stage), stage);
+    const auto [known, isNew] =
+        parameterIndices.try_emplace(name, parameters.size());
+    if (isNew)
+      parameters.push_back(describeParameter(ops));
+    std::vector<int64_t> &holders = parameters[known->second].stages;
+    if (!llvm::is_contained(holders, stage))
+      holders.insert(llvm::upper_bound(holders, stage), stage);
   }
   if (isEvaluation)
     return;
@@ -123,15 +121,17 @@ void Plan::addEntry(Operation *function) {
 
 std::string Plan::toJson() const {
   using Json = nlohmann::ordered_json;
-  Json byName = Json::object();
+  // Appended, since an ordered object searches all its keys at each insertion.
+  Json::object_t byName;
   for (const Parameter &parameter : parameters)
-    byName[parameter.names.front()] = {
-        {"aliases",
-         std::vector(parameter.names.begin() + 1, parameter.names.end())},
-        {"stages", parameter.stages},
-        {"shape", parameter.shape},
-        {"local_shape", parameter.localShape},
-        {"trained", parameter.isTrained}};
+    byName.emplace_back(
+        parameter.names.front(),
+        Json{{"aliases",
+              std::vector(parameter.names.begin() + 1, parameter.names.end())},
+             {"stages", parameter.stages},
+             {"shape", parameter.shape},
+             {"local_shape", parameter.localShape},
+             {"trained", parameter.isTrained}});
   Json pipeline;
   if (stages.size() > 1) {
     pipeline = {{"schedule", schedule},

@@ -3,6 +3,7 @@
 #include "compiler/Options.h"
 
 #include "mlir/IR/BuiltinOps.h"
+#include "llvm/ADT/StringMap.h"
 
 #include <map>
 
@@ -55,6 +56,9 @@ struct Plan {
 private:
   void addEntry(mlir::Operation *function);
   void assignLayers(mlir::Operation *function);
+
+  /// By first name, into `parameters`.
+  llvm::StringMap<size_t> parameterIndices;
 };
 
 } // namespace hpc

@@ -4,10 +4,13 @@
 
 namespace hpc {
 
-int64_t partOf(Location location, ArrayRef<int64_t> cuts) {
-  const int64_t layer = markOf(location, layerMark).value_or(0);
+int64_t partOfLayer(int64_t layer, ArrayRef<int64_t> cuts) {
   return std::max<int64_t>(llvm::upper_bound(cuts, layer) - cuts.begin() - 1,
                            0);
+}
+
+int64_t partOf(Location location, ArrayRef<int64_t> cuts) {
+  return partOfLayer(markOf(location, layerMark).value_or(0), cuts);
 }
 
 Origins::Origins(mlir::func::FuncOp function) {

@@ -5,6 +5,7 @@
 
 namespace hpc {
 
+int64_t partOfLayer(int64_t layer, ArrayRef<int64_t> cuts);
 /// What comes before the first layer is in part 0.
 int64_t partOf(Location location, ArrayRef<int64_t> cuts);
 
