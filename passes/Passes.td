@@ -282,7 +282,7 @@ def AssignStages : FunctionPass<"hpc-assign-stages"> {
     Option<"stages", "stages", "int64_t", "1", "Pipeline stages">,
     Option<"virtualStages", "virtual-stages", "int64_t", "1", "Parts a stage">,
     Option<"split", "split", "std::string", "\"auto\"",
-           "auto, uniform, layer:REGEX or a list such as 0,3,8">,
+           "auto, fine, uniform, layer:REGEX or a list such as 0,3,8">,
   ];
 }
 

@@ -34,6 +34,19 @@ bool isElementWise(FusedOp fused) {
   return true;
 }
 
+/// A lone reduction keeps no row in registers. With rows enough to fill the
+/// GPU, it does better with several loads for each thread and fewer shuffles.
+int64_t largestUsefulTeam(FusedOp fused, const GpuLaunch &launch) {
+  constexpr int64_t rowsThatFillGpu = 1024;
+  constexpr int64_t loadsInThread = 4;
+  auto reduce = fused.getBody()->back().getOperand(0).getDefiningOp<ReduceOp>();
+  if (!reduce || fused.getNumResults() > 1 || launch.rows < rowsThatFillGpu)
+    return mostGpuThreads;
+  const int64_t terms = numElementsOf(reduce.getInput()) / launch.rows;
+  return threadsToCover(
+      std::max(warpSize, terms / launch.mostLanes / loadsInThread));
+}
+
 /// Buffers and weights are aligned, but a checked or captured value may be a
 /// view into one.
 int64_t provenAlignment(Value value) {
@@ -68,7 +81,7 @@ GpuLaunch::GpuLaunch(FusedOp fused)
                               : count / lanesFor(count));
   }
   if (!isFlat)
-    team = threadsToCover(team);
+    team = std::min(threadsToCover(team), largestUsefulTeam(fused, *this));
   grid.threads = std::min<int64_t>(isFlat ? usualGpuThreads
                                           : std::max(team, usualGpuThreads),
                                    llvm::alignTo(rows * team, warpSize));
