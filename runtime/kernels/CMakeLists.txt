@@ -1,3 +1,12 @@
+# A GPU kit does not bring the libraries that the CPU's kernels need.
+add_library(hpc_no_cpu_device STATIC EXCLUDE_FROM_ALL NoCpuDevice.cpp)
+target_link_libraries(hpc_no_cpu_device PUBLIC hpc_artifact)
+if(EXISTS ${HPC_THIRD_PARTY})
+  add_library(hpc_kernels ALIAS hpc_no_cpu_device)
+  add_library(hpc_operator_new INTERFACE)
+  return()
+endif()
+
 find_package(dnnl CONFIG REQUIRED GLOBAL)
 find_package(hwy CONFIG REQUIRED GLOBAL)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -10,7 +19,6 @@ add_library(
   cpu/AttentionBackward.cpp
   cpu/AttentionBackwardBlock.cpp
   cpu/AttentionBlock.cpp
-  cpu/AttentionProblem.cpp
   cpu/BlockedMatmul.cpp
   cpu/Collect.cpp
   cpu/Copy.cpp

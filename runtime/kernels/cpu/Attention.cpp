@@ -2,8 +2,8 @@
 // key-value head. AttentionBlock.cpp has the maths.
 #include "runtime/kernels/cpu/Attention.h"
 
+#include "runtime/kernels/Contracts.h"
 #include "runtime/kernels/cpu/AttentionBlock.h"
-#include "runtime/kernels/cpu/Operands.h"
 
 #include <algorithm>
 
@@ -63,17 +63,11 @@ std::unique_ptr<Kernel> prepareAttention(Context &context,
                                          const TensorView &out,
                                          const TensorView *statistics,
                                          float scale, bool causal) {
-  if (inputs.size() == 3 || inputs.size() == 4) {
-    AttentionProblem problem{inputs[0], inputs[1], inputs[2], out,
-                             {},        {},        scale,     causal};
-    if (statistics)
-      problem.statistics = *statistics;
-    if (inputs.size() == 4)
-      problem.mask = inputs[3];
-    if (problem.isValid())
-      return std::make_unique<Attention>(context, std::move(problem));
-  }
-  refuseOperands("attention", inputs, {&out, 1});
+  return std::make_unique<Attention>(
+      context,
+      AttentionProblem{contract::checkAttention(
+          inputs, out, statistics ? std::optional(*statistics) : std::nullopt,
+          scale, causal)});
 }
 
 } // namespace hpc::cpu

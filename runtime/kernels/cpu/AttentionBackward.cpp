@@ -5,10 +5,10 @@
 // They do so in the order of their keys, each following the one before it from
 // strip to strip of rows. Every sum thus has one order, whatever the size of
 // the blocks and whoever runs them.
+#include "runtime/kernels/Contracts.h"
 #include "runtime/kernels/cpu/Attention.h"
 #include "runtime/kernels/cpu/AttentionBackwardBlock.h"
 #include "runtime/kernels/cpu/FlushDenormals.h"
-#include "runtime/kernels/cpu/Operands.h"
 
 namespace hpc::cpu {
 namespace {
@@ -101,21 +101,9 @@ std::unique_ptr<Kernel>
 prepareAttentionBackward(Context &context, std::span<const TensorView> inputs,
                          std::span<const TensorView> gradients, float scale,
                          bool causal) {
-  if ((inputs.size() == 6 || inputs.size() == 7) && gradients.size() == 3) {
-    AttentionBackwardProblem problem;
-    std::tie(problem.q, problem.k, problem.v, problem.out, problem.statistics,
-             problem.dOut) = std::tie(inputs[0], inputs[1], inputs[2],
-                                      inputs[3], inputs[4], inputs[5]);
-    std::tie(problem.dq, problem.dk, problem.dv) =
-        std::tie(gradients[0], gradients[1], gradients[2]);
-    problem.scale = scale;
-    problem.causal = causal;
-    if (inputs.size() == 7)
-      problem.mask = inputs[6];
-    if (problem.isValid() && problem.hasValidGradients())
-      return std::make_unique<AttentionBackward>(context, std::move(problem));
-  }
-  refuseOperands("attention's backward", inputs, gradients);
+  return std::make_unique<AttentionBackward>(
+      context, AttentionBackwardProblem{contract::checkAttentionBackward(
+                   inputs, gradients, scale, causal)});
 }
 
 } // namespace hpc::cpu

@@ -1,7 +1,7 @@
 // The operands of attention, forward and backward.
 #pragma once
 
-#include "runtime/kernels/Device.h"
+#include "runtime/kernels/Contracts.h"
 #include "runtime/support/DType.h"
 
 #include <algorithm>
@@ -22,18 +22,11 @@ T *vectorAt(const TensorView &tensor, const HeadIndex &index) {
 
 /// The query heads that share a key-value head are treated as one long list of
 /// rows: row r is position r / group of the group's head r % group.
-struct AttentionProblem {
-  TensorView q, k, v, out;
-  /// For each query, its greatest score and the inverse of its sum of weights,
-  /// or zero if it has none. A log-sum-exp would lose the sum beside finfo.min.
-  std::optional<TensorView> statistics;
-  std::optional<TensorView> mask;
-  float scale = 1;
-  bool causal = false;
-
-  /// Whether the operands keep the contract in Artifact.fbs.
-  [[nodiscard]] bool isValid() const;
-
+///
+/// A query's statistics are its greatest score and the inverse of its sum of
+/// weights, or zero if it has none. A log-sum-exp would lose the sum beside
+/// finfo.min.
+struct AttentionProblem : contract::AttentionOperands {
   [[nodiscard]] int64_t group() const { return q.shape[2] / k.shape[2]; }
   [[nodiscard]] int64_t rows() const { return q.shape[1] * group(); }
 
@@ -72,11 +65,7 @@ private:
   HeadIndex query;
 };
 
-struct AttentionBackwardProblem : AttentionProblem {
-  /// The gradients of out, q, k and v.
-  TensorView dOut, dq, dk, dv;
-
-  [[nodiscard]] bool hasValidGradients() const;
-};
+/// One whose gradients are set.
+using AttentionBackwardProblem = AttentionProblem;
 
 } // namespace hpc::cpu

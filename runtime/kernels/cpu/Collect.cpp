@@ -2,7 +2,7 @@
 // the runs of all micro-batches side by side.
 #include "runtime/kernels/cpu/Collect.h"
 
-#include "runtime/kernels/cpu/Operands.h"
+#include "runtime/kernels/Contracts.h"
 #include "runtime/kernels/cpu/Tasks.h"
 
 namespace hpc::cpu {
@@ -22,10 +22,7 @@ public:
   void run() override {
     if (bytes == 0)
       return;
-    if (context.microbatch >= microbatches)
-      throw Error("an output has room for {} micro-batches, but more are run; "
-                  "compile the model again",
-                  microbatches);
+    contract::checkMicrobatch(context.microbatch, microbatches);
     context.team.forEach(tasks, [this](int64_t task, int) {
       copy(bytes * task / tasks, bytes * (task + 1) / tasks);
     });
@@ -48,21 +45,12 @@ private:
   int64_t bytes, runBytes, microbatches, tasks;
 };
 
-bool isBlockOf(TensorView input, const TensorView &out, int dim) {
-  if (dim < 0 || dim >= std::ssize(input.shape) || dim >= std::ssize(out.shape))
-    return false;
-  if (input.shape[dim] != 0 && out.shape[dim] % input.shape[dim] == 0)
-    input.shape[dim] = out.shape[dim];
-  return haveSameType(input, out);
-}
-
 } // namespace
 
 std::unique_ptr<Kernel> prepareCollect(Context &context,
                                        const TensorView &input,
                                        const TensorView &out, int dim) {
-  if (!isBlockOf(input, out, dim))
-    refuseOperands("collecting micro-batches", {&input, 1}, {&out, 1});
+  contract::checkCollect(input, out, dim);
   return std::make_unique<Collect>(context, input, out, dim);
 }
 

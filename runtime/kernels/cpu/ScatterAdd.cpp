@@ -4,7 +4,7 @@
 // neighbouring ids.
 #include "runtime/kernels/cpu/ScatterAdd.h"
 
-#include "runtime/kernels/cpu/Operands.h"
+#include "runtime/kernels/Contracts.h"
 #include "runtime/kernels/cpu/Tasks.h"
 
 #include <bit>
@@ -98,13 +98,8 @@ std::unique_ptr<Kernel> prepareScatterAdd(Context &context,
                                           const TensorView &rows,
                                           const TensorView &out,
                                           bool accumulate) {
-  using fb::DType;
-  if ((ids.dtype != DType::I64 && ids.dtype != DType::I32) ||
-      !isF32OrBf16(rows) || out.dtype != DType::F32 || ids.shape.size() != 1 ||
-      out.shape.size() != 2 ||
-      rows.shape != std::vector{ids.shape[0], out.shape[1]})
-    refuseOperands("summing rows by id", std::array{ids, rows}, {&out, 1});
-  if (ids.dtype == DType::I64)
+  contract::checkScatterAdd(ids, rows, out);
+  if (ids.dtype == fb::DType::I64)
     return std::make_unique<ScatterAdd<int64_t>>(context.team, ids, rows, out,
                                                  accumulate);
   return std::make_unique<ScatterAdd<int32_t>>(context.team, ids, rows, out,

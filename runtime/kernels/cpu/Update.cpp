@@ -2,8 +2,8 @@
 // tasks. UpdateRange.cpp has the maths.
 #include "runtime/kernels/cpu/Update.h"
 
+#include "runtime/kernels/Contracts.h"
 #include "runtime/kernels/cpu/FlushDenormals.h"
-#include "runtime/kernels/cpu/Operands.h"
 #include "runtime/kernels/cpu/Tasks.h"
 #include "runtime/kernels/cpu/UpdateRange.h"
 
@@ -101,23 +101,7 @@ private:
 std::unique_ptr<Kernel> prepareUpdate(Context &context, fb::Optimizer optimizer,
                                       const UpdateOperands &operands,
                                       const OptimizerStep &step) {
-  auto holding = [](int64_t count) {
-    return [count](const TensorView &tensor) {
-      return tensor.dtype == fb::DType::F32 &&
-             elementCount(tensor.shape) == count;
-    };
-  };
-  auto isScalar = holding(1);
-  auto isLikeWeight = holding(elementCount(operands.weight.shape));
-  std::vector<TensorView> outputs = operands.moments;
-  outputs.insert(outputs.begin(), operands.weight);
-  if (operands.moments.size() != (optimizer == fb::Optimizer::AdamW ? 2 : 0) ||
-      !isScalar(operands.norm) || !isScalar(operands.loss) ||
-      !isLikeWeight(operands.gradient) ||
-      !std::ranges::all_of(outputs, isLikeWeight))
-    refuseOperands(fb::EnumNameOptimizer(optimizer),
-                   std::array{operands.gradient, operands.norm, operands.loss},
-                   outputs);
+  contract::checkUpdate(optimizer, operands);
   return std::make_unique<Update>(context.team, optimizer, operands, step);
 }
 

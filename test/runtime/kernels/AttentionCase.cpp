@@ -7,8 +7,8 @@
 namespace hpc::test {
 
 /// Heads have gaps between them, as slices of a fused projection do.
-static Tensor withGaps(DType dtype, const Shape &shape) {
-  Shape padded{shape[0], shape[1], shape[2] + 1, shape[3] + 3};
+static Tensor withGaps(DType dtype, int64_t gap, const Shape &shape) {
+  Shape padded{shape[0], shape[1], shape[2] + 1, shape[3] + gap};
   return Tensor::random(dtype, shape, rowMajorStrides(padded));
 }
 
@@ -21,22 +21,26 @@ static double dotHeads(const Tensor &a, int64_t inA, const Tensor &b,
   return sum;
 }
 
-static void addHead(double factor, const Tensor &from, int64_t offset,
-                    double *to) {
-  for (int64_t d = 0; d < from.view.shape[3]; ++d)
-    to[d] += factor * from.get(offset + d);
+AttentionCase::Sums::Sums(const Tensor &like)
+    : shape(like.view.shape), values(elementCount(shape)) {
+  if (tested.roundsWeights && like.view.dtype == DType::BF16)
+    slack = values;
 }
 
-/// A head's vector among the contiguous `values` of a tensor like `like`.
-static double *headIn(std::vector<double> &values, const Tensor &like,
-                      int64_t b, int64_t position, int64_t head) {
-  const Shape &shape = like.view.shape;
-  return values.data() +
-         ((b * shape[1] + position) * shape[2] + head) * shape[3];
+void AttentionCase::Sums::add(double weight, const Tensor &from, int64_t offset,
+                              int64_t b, int64_t position, int64_t h) {
+  int64_t first = ((b * shape[1] + position) * shape[2] + h) * shape[3];
+  for (int64_t d = 0; d < shape[3]; ++d) {
+    double term = weight * from.get(offset + d);
+    values[first + d] += term;
+    if (!slack.empty())
+      slack[first + d] += 0x1p-8 * std::abs(term);
+  }
 }
 
-static std::vector<double> zerosLike(const Tensor &tensor) {
-  return std::vector<double>(elementCount(tensor.view.shape));
+ExpectedOutput AttentionCase::Sums::in(const Tensor &tensor,
+                                       double tolerance) const {
+  return {tensor, values, tolerance, Start::Poisoned, slack};
 }
 
 static Tensor outputLike(const Tensor &tensor) {
@@ -44,14 +48,16 @@ static Tensor outputLike(const Tensor &tensor) {
 }
 
 AttentionCase::AttentionCase(DType dtype, const AttentionSizes &sizes)
-    : sizes(sizes), q(withGaps(dtype, {sizes.batch, sizes.queries, sizes.heads,
-                                       sizes.keySize})),
-      k(withGaps(dtype,
+    : sizes(sizes),
+      q(withGaps(dtype, sizes.gap,
+                 {sizes.batch, sizes.queries, sizes.heads, sizes.keySize})),
+      k(withGaps(dtype, sizes.gap,
                  {sizes.batch, sizes.keys, sizes.kvHeads, sizes.keySize})),
-      v(withGaps(dtype,
+      v(withGaps(dtype, sizes.gap,
                  {sizes.batch, sizes.keys, sizes.kvHeads, sizes.valueSize})),
       dOut(withGaps(
-          dtype, {sizes.batch, sizes.queries, sizes.heads, sizes.valueSize})) {}
+          dtype, sizes.gap,
+          {sizes.batch, sizes.queries, sizes.heads, sizes.valueSize})) {}
 
 void AttentionCase::setMask(
     DType dtype, const std::function<double(int, int, int, int)> &entry,
@@ -98,28 +104,27 @@ void AttentionCase::forEachQuery(
       }
 }
 
-std::vector<double> AttentionCase::expectedOutput() const {
-  std::vector<double> out = zerosLike(dOut);
+AttentionCase::Sums AttentionCase::expectedOutput() const {
+  Sums out(dOut);
   forEachQuery([&](int64_t b, int64_t i, int64_t h, const Weights &weights) {
     for (auto [j, weight] : weights)
-      addHead(weight, v, v.offsetOf({b, j, kvHead(h)}),
-              headIn(out, dOut, b, i, h));
+      out.add(weight, v, v.offsetOf({b, j, kvHead(h)}), b, i, h);
   });
   return out;
 }
 
-std::array<std::vector<double>, 3>
+std::array<AttentionCase::Sums, 3>
 AttentionCase::expectedGradients(const Tensor &out) const {
-  std::vector<double> dq = zerosLike(q), dk = zerosLike(k), dv = zerosLike(v);
+  Sums dq(q), dk(k), dv(v);
   forEachQuery([&](int64_t b, int64_t i, int64_t h, const Weights &weights) {
     int64_t row = dOut.offsetOf({b, i, h}), kv = kvHead(h);
     double mean = dotHeads(dOut, row, out, out.offsetOf({b, i, h}));
     for (auto [j, weight] : weights) {
       double slope = scale * weight *
                      (dotHeads(dOut, row, v, v.offsetOf({b, j, kv})) - mean);
-      addHead(slope, k, k.offsetOf({b, j, kv}), headIn(dq, q, b, i, h));
-      addHead(slope, q, q.offsetOf({b, i, h}), headIn(dk, k, b, j, kv));
-      addHead(weight, dOut, row, headIn(dv, v, b, j, kv));
+      dq.add(slope, k, k.offsetOf({b, j, kv}), b, i, h);
+      dk.add(slope, q, q.offsetOf({b, i, h}), b, j, kv);
+      dv.add(weight, dOut, row, b, j, kv);
     }
   });
   return {dq, dk, dv};
@@ -134,12 +139,12 @@ AttentionCase::withMask(std::vector<TensorView> inputs) const {
 
 void AttentionCase::checkForward(double tolerance) const {
   Tensor out = outputLike(dOut);
-  checkKernel(
+  checkOutputs(
       [&](Device &device) {
         return device.prepareAttention(withMask({q.view, k.view, v.view}),
                                        out.view, scale, causal);
       },
-      out, expectedOutput(), tolerance);
+      {expectedOutput().in(out, tolerance)}, Bits::SameOnEachRun);
 }
 
 void AttentionCase::check(double tolerance, double gradientTolerance) const {
@@ -151,7 +156,7 @@ void AttentionCase::check(double tolerance, double gradientTolerance) const {
             withMask({q.view, k.view, v.view}), out.view, statistics.view,
             scale, causal);
       },
-      {{out, expectedOutput(), tolerance}});
+      {expectedOutput().in(out, tolerance)});
   EXPECT_TRUE(statistics.guardIsIntact());
 
   Tensor dq = outputLike(q), dk = outputLike(k), dv = outputLike(v);
@@ -163,9 +168,9 @@ void AttentionCase::check(double tolerance, double gradientTolerance) const {
                 {q.view, k.view, v.view, out.view, statistics.view, dOut.view}),
             std::array{dq.view, dk.view, dv.view}, scale, causal);
       },
-      {{dq, expected[0], gradientTolerance},
-       {dk, expected[1], gradientTolerance},
-       {dv, expected[2], gradientTolerance}});
+      {expected[0].in(dq, gradientTolerance),
+       expected[1].in(dk, gradientTolerance),
+       expected[2].in(dv, gradientTolerance)});
 }
 
 } // namespace hpc::test

@@ -10,6 +10,8 @@ namespace hpc::test {
 struct AttentionSizes {
   int64_t batch = 2, queries = 210, keys = 210, heads = 2, kvHeads = 1;
   int64_t keySize = 16, valueSize = 16;
+  /// The elements between one head of an input and the next.
+  int64_t gap = 3;
 };
 
 class AttentionCase {
@@ -33,6 +35,19 @@ public:
   bool causal = false;
 
 private:
+  /// Sums of weighted heads, and how far rounding the weights can move them.
+  struct Sums {
+    explicit Sums(const Tensor &like);
+    /// Adds `weight` times the head at `offset` to the head [b, position, h].
+    void add(double weight, const Tensor &from, int64_t offset, int64_t b,
+             int64_t position, int64_t h);
+    [[nodiscard]] ExpectedOutput in(const Tensor &tensor,
+                                    double tolerance) const;
+
+    Shape shape;
+    std::vector<double> values, slack;
+  };
+
   /// A query's weight for each key that it does not mask.
   using Weights = std::vector<std::pair<int64_t, double>>;
 
@@ -42,10 +57,9 @@ private:
   }
   void forEachQuery(const std::function<void(int64_t b, int64_t i, int64_t h,
                                              const Weights &)> &visit) const;
-  [[nodiscard]] std::vector<double> expectedOutput() const;
+  [[nodiscard]] Sums expectedOutput() const;
   /// Those of q, k and v. The softmax's derivative takes `out` as it is stored.
-  [[nodiscard]] std::array<std::vector<double>, 3>
-  expectedGradients(const Tensor &out) const;
+  [[nodiscard]] std::array<Sums, 3> expectedGradients(const Tensor &out) const;
   [[nodiscard]] std::vector<TensorView>
   withMask(std::vector<TensorView> inputs) const;
 };

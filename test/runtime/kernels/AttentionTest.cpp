@@ -145,7 +145,7 @@ TEST_P(Attention, BackwardPassesOnNaN) {
 
 TEST_P(Attention, RefusesHeadsThatDoNotDivide) {
   Tensor q(GetParam(), {1, 2, 3, 4}), kv(GetParam(), {1, 2, 2, 4});
-  EXPECT_THROW(createCpuDevice(1)->prepareAttention(
+  EXPECT_THROW(tested.create(1)->prepareAttention(
                    std::array{q.view, kv.view, kv.view}, q.view, 1, false),
                Error);
 }
@@ -154,7 +154,7 @@ TEST_P(Attention, BackwardRefusesGradientsOfAnotherShape) {
   Tensor x(GetParam(), {1, 2, 3, 4}), shorter(GetParam(), {1, 1, 3, 4});
   Tensor statistics(DType::F32, {1, 2, 3, 2});
   auto prepare = [&](const Tensor &dv) {
-    createCpuDevice(1)->prepareAttentionBackward(
+    tested.create(1)->prepareAttentionBackward(
         std::array{x.view, x.view, x.view, x.view, statistics.view, x.view},
         std::array{x.view, x.view, dv.view}, 1, false);
   };

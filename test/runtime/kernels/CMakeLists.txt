@@ -4,22 +4,25 @@ include(GoogleTest)
 # Stands in for the compiler's generated code.
 add_library(sample-kernels MODULE SampleKernels.cpp)
 
-add_executable(
-  kernels-test
+# The cases and references that the CUDA kernels are held to as well. A program
+# that links them defines `tested`.
+add_library(
+  kernel-cases OBJECT
   AttentionCase.cpp
   AttentionTest.cpp
   CollectTest.cpp
-  GeneratedTest.cpp
   Harness.cpp
   MallocCounter.cpp
-  MatmulTest.cpp
-  PanelsTest.cpp
   ScatterAddTest.cpp
-  ThreadTeamTest.cpp
-  UpdateTest.cpp
-  WideStrips.cpp)
-target_link_libraries(kernels-test PRIVATE hpc_malloc_hooks hpc_operator_new
-                                           DNNL::dnnl hwy::hwy GTest::gtest_main)
+  UpdateTest.cpp)
+target_link_libraries(kernel-cases PUBLIC hpc_artifact GTest::gtest)
+
+add_executable(
+  kernels-test GeneratedTest.cpp MatmulTest.cpp PanelsTest.cpp TestedCpu.cpp
+               ThreadTeamTest.cpp WideStrips.cpp)
+target_link_libraries(
+  kernels-test PRIVATE kernel-cases hpc_malloc_hooks hpc_operator_new
+                       DNNL::dnnl hwy::hwy GTest::gtest_main)
 target_compile_definitions(
   kernels-test PRIVATE SAMPLE_KERNELS="$<TARGET_FILE:sample-kernels>")
 add_dependencies(kernels-test sample-kernels)

@@ -33,7 +33,7 @@ TEST_P(Collect, WritesOnlyItsBlock) {
 
 TEST_P(Collect, RefusesBlocksThatDoNotFit) {
   Tensor input(GetParam(), {2, 3}), out(GetParam(), {4, 3});
-  auto device = createCpuDevice(1);
+  auto device = tested.create(1);
   EXPECT_THROW(device->prepareCollect(input.view, out.view, 1), Error);
   auto kernel = device->prepareCollect(input.view, out.view, 0);
   device->setMicrobatch(2);

@@ -104,8 +104,8 @@ bool Tensor::guardIsIntact() const {
                      [](std::byte value) { return value == poison; });
 }
 
-static void expectValues(const Tensor &out, const std::vector<double> &expected,
-                         double tolerance) {
+static void expectValues(const ExpectedOutput &output) {
+  const auto &[out, expected, tolerance, start, slack] = output;
   ASSERT_EQ(std::ssize(expected), elementCount(out.view.shape));
   double rounding = out.view.dtype == DType::BF16 ? 0x1p-8 : 0x1p-24;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -113,7 +113,8 @@ static void expectValues(const Tensor &out, const std::vector<double> &expected,
       ASSERT_TRUE(std::isnan(out.get(i))) << "element " << i;
     else
       ASSERT_NEAR(out.get(i), expected[i],
-                  tolerance + rounding * std::abs(expected[i]))
+                  tolerance + (slack.empty() ? 0 : slack[i]) +
+                      rounding * std::abs(expected[i]))
           << "element " << i;
   }
 }
@@ -134,11 +135,11 @@ void checkOutputs(const Prepare &prepare,
   const std::vector<std::byte> start = bytesOf(outputs);
   std::vector<std::byte> onOneThread;
 
-  for (int threads : {1, 3, 16}) {
-    if (threads == 16 && bits == Bits::SameOnEachRun)
+  for (int threads : tested.threadCounts) {
+    if (threads > 3 && bits == Bits::SameOnEachRun)
       break;
     SCOPED_TRACE(fmt::format("{} threads", threads));
-    std::unique_ptr<Device> device = createCpuDevice(threads);
+    std::unique_ptr<Device> device = tested.create(threads);
     std::unique_ptr<Kernel> kernel = prepare(*device);
     auto run = [&] {
       auto next = start.begin();
@@ -153,7 +154,7 @@ void checkOutputs(const Prepare &prepare,
     run();
     for (const ExpectedOutput &out : outputs) {
       SCOPED_TRACE(fmt::format("output {}", &out - outputs.data()));
-      expectValues(out.tensor, out.values, out.tolerance);
+      expectValues(out);
       EXPECT_TRUE(out.tensor.guardIsIntact());
     }
     std::vector<std::byte> first = bytesOf(outputs);

@@ -44,24 +44,36 @@ private:
   size_t extent = 0;
 };
 
+/// What the program that links these tests runs them on.
+struct TestedDevice {
+  std::unique_ptr<Device> (*create)(int threads);
+  std::vector<int> threadCounts;
+  /// In bf16, attention rounds its weights, and the gradients of its scores,
+  /// before it multiplies by them.
+  bool roundsWeights;
+};
+extern const TestedDevice tested;
+
 using Prepare = std::function<std::unique_ptr<Kernel>(Device &)>;
 
 /// What an output holds before each run.
 enum class Start : uint8_t { Poisoned, AsItIs };
 
 /// `values` holds the contiguous `tensor` in f64. An element may be off by
-/// `tolerance`, plus one rounding to its type.
+/// `tolerance`, plus its `slack` if there is any, plus one rounding to its
+/// type.
 struct ExpectedOutput {
   const Tensor &tensor;
   std::vector<double> values;
   double tolerance;
   Start start = Start::Poisoned;
+  std::vector<double> slack = {};
 };
 
 enum class Bits : uint8_t { SameOnEachRun, SameOnAnyThreads };
 
-/// Runs the kernel on one thread and on three, and on sixteen too if that must
-/// not change its bits.
+/// Runs the kernel on each count of threads; on more than three only if that
+/// must not change its bits.
 void checkOutputs(const Prepare &prepare,
                   const std::vector<ExpectedOutput> &outputs,
                   Bits bits = Bits::SameOnAnyThreads);

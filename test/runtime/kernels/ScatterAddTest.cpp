@@ -49,9 +49,9 @@ TEST_P(ScatterAdd, TinyAndEmptySizes) {
 TEST_P(ScatterAdd, RefusesRowsOfAnotherWidth) {
   Tensor ids(DType::I64, {2}), rows(GetParam(), {2, 3}),
       out(DType::F32, {5, 4});
-  EXPECT_THROW(createCpuDevice(1)->prepareScatterAdd(ids.view, rows.view,
-                                                     out.view, false),
-               Error);
+  EXPECT_THROW(
+      tested.create(1)->prepareScatterAdd(ids.view, rows.view, out.view, false),
+      Error);
 }
 
 INSTANTIATE_FOR_FLOATS(ScatterAdd);

@@ -84,7 +84,7 @@ TEST_P(Update, ClipsOnlyLargeNorms) {
 
 TEST_P(Update, ReadsItsSettingsAsItRuns) {
   UpdateCase problem(GetParam(), 35);
-  auto device = createCpuDevice(1);
+  auto device = tested.create(1);
   auto kernel = problem.prepare(*device);
   for (const OptimizerStep &step :
        {OptimizerStep{0.1, 0, 0.9, 0.999, 1e-8, 0, 1},
@@ -122,7 +122,7 @@ TEST_P(Update, KeepsPaddingZeroWithoutEpsilon) {
 TEST_P(Update, RefusesAGradientOfAnotherSize) {
   UpdateCase problem(GetParam(), 8);
   problem.gradient = Tensor(DType::F32, {7});
-  EXPECT_THROW((void)problem.prepare(*createCpuDevice(1)), Error);
+  EXPECT_THROW((void)problem.prepare(*tested.create(1)), Error);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Update,
@@ -139,7 +139,7 @@ TEST(AdamW, FlushesDenormalMomentsOnlyIfEpsilonHidesThem) {
     problem.mean.set(0, 1e-20);
     problem.meanSquare.set(0, 1e-39);
     double expected = problem.stepped()[0][0];
-    auto device = createCpuDevice(1);
+    auto device = tested.create(1);
     problem.prepare(*device)->run();
     EXPECT_NEAR(problem.weight.get(0), expected, 1e-6);
     EXPECT_EQ(problem.meanSquare.get(0) == 0, epsilon == 1e-8);

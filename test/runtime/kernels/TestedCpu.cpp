@@ -1,0 +1,7 @@
+#include "test/runtime/kernels/Harness.h"
+
+namespace hpc::test {
+
+const TestedDevice tested{createCpuDevice, {1, 3, 16}, /*roundsWeights=*/false};
+
+} // namespace hpc::test
