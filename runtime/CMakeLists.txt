@@ -1,31 +1,21 @@
 # Builds as part of the project, or alone with `cmake -S runtime`.
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 3.22)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   project(hpc-runtime LANGUAGES C CXX)
   set(HPC_RUNTIME_ALONE ON)
   option(HPC_RUNTIME_TESTS "Build the unit tests and benchmarks" OFF)
 endif()
 include(${CMAKE_CURRENT_SOURCE_DIR}/../cmake/Settings.cmake)
+include(${HPC_SOURCE_DIR}/cmake/Cuda.cmake)
 
-find_package(fmt CONFIG REQUIRED GLOBAL)
-find_package(nlohmann_json CONFIG REQUIRED GLOBAL)
-find_program(HPC_FLATC flatc REQUIRED)
-find_path(HPC_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
-find_path(HPC_XXHASH_INCLUDE xxhash.h REQUIRED)
-find_library(HPC_XXHASH NAMES libxxhash.a xxhash REQUIRED)
-
-set(schema ${CMAKE_CURRENT_SOURCE_DIR}/artifact/Artifact.fbs)
-set(schema_folder ${HPC_GENERATED_DIR}/runtime/artifact)
-add_custom_command(
-  OUTPUT ${schema_folder}/Artifact_generated.h
-  COMMAND ${HPC_FLATC} --cpp --gen-object-api --scoped-enums --cpp-std c++17
-          -o ${schema_folder} ${schema}
-  DEPENDS ${schema})
+find_package(Threads REQUIRED)
+include(${HPC_SOURCE_DIR}/cmake/Libraries.cmake)
+include(${HPC_SOURCE_DIR}/cmake/Runtime.cmake)
 
 # The file formats, which the compiler shares with the runtime.
 add_library(
   hpc_artifact STATIC
-  ${schema_folder}/Artifact_generated.h
+  ${HPC_SCHEMA_HEADER}
   artifact/Container.cpp
   artifact/Describe.cpp
   artifact/Entries.cpp
@@ -44,28 +34,38 @@ add_library(
   support/File.cpp
   support/Host.cpp
   support/Isa.cpp
-  support/Mapping.cpp)
-target_include_directories(
-  hpc_artifact SYSTEM
-  PUBLIC ${HPC_FLATBUFFERS_INCLUDE}
-  PRIVATE ${HPC_XXHASH_INCLUDE})
+  support/Mapping.cpp
+  support/Plugin.cpp
+  support/SharedPool.cpp)
+target_include_directories(hpc_artifact SYSTEM PUBLIC ${HPC_FLATBUFFERS_INCLUDE})
 target_link_libraries(hpc_artifact PUBLIC fmt::fmt
-                      PRIVATE nlohmann_json::nlohmann_json ${HPC_XXHASH})
+                      PRIVATE nlohmann_json::nlohmann_json hpc_xxhash
+                              ${CMAKE_DL_LIBS})
+hpc_build_quickly(hpc_artifact EXCEPT io/Shard.cpp)
 
 # Starts ranks and connects them.
 add_library(
   hpc_ranks STATIC
   launcher/CpuPlan.cpp
+  launcher/HostShare.cpp
   launcher/Launcher.cpp
+  launcher/OtherLaunchers.cpp
   launcher/StopRequest.cpp
   transport/Channel.cpp
   transport/Exchange.cpp
+  transport/FillFile.cpp
+  transport/Peers.cpp
   transport/Reduce.cpp
+  transport/SharedLinks.cpp
   transport/SharedMemory.cpp
   transport/StageLinks.cpp
+  transport/StoreRendezvous.cpp
+  transport/StoreSession.cpp
   transport/Team.cpp
   transport/Waiter.cpp)
-target_link_libraries(hpc_ranks PUBLIC hpc_artifact)
+target_link_libraries(hpc_ranks PUBLIC hpc_artifact Threads::Threads)
+hpc_build_quickly(hpc_ranks EXCEPT transport/Exchange.cpp transport/Reduce.cpp
+                  transport/SharedMemory.cpp)
 
 add_subdirectory(kernels)
 
@@ -84,6 +84,7 @@ add_library(
   data/Npy.cpp
   data/Raw.cpp
   data/TokenFile.cpp
+  driver/Agreement.cpp
   driver/Feed.cpp
   driver/FindWeights.cpp
   driver/Info.cpp
@@ -99,12 +100,7 @@ add_library(
   driver/TrainingFlags.cpp
   driver/TrainingLoop.cpp
   driver/TrainingRun.cpp
-  executor/CheckRange.cpp
-  executor/Executor.cpp
-  executor/MemoryPlan.cpp
-  executor/Program.cpp
-  executor/RankWeights.cpp
-  executor/TorchFallback.cpp
+  driver/Wiring.cpp
   training/CompareCopies.cpp
   training/Settings.cpp
   training/StateFile.cpp
@@ -113,10 +109,23 @@ target_link_libraries(
   hpc_runtime
   PUBLIC hpc_ranks
   PRIVATE hpc_kernels nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+hpc_build_quickly(hpc_runtime EXCEPT driver/OutputCheck.cpp data/TokenFile.cpp)
+add_subdirectory(executor)
+
+# Plug-ins: each is built where its libraries are found.
+add_subdirectory(mpi)
+if(HPC_HAS_CUDA)
+  add_subdirectory(cuda)
+  add_subdirectory(nccl)
+endif()
 
 option(HPC_TORCH_PLUGIN "Build the LibTorch plug-in, if LibTorch is found" ON)
 if(HPC_TORCH_PLUGIN)
-  find_package(Torch QUIET)
+  if(EXISTS ${HPC_THIRD_PARTY})
+    include(${HPC_SOURCE_DIR}/cmake/PythonTorch.cmake)
+  else()
+    find_package(Torch QUIET)
+  endif()
   if(Torch_FOUND)
     add_subdirectory(plugins)
   endif()

@@ -32,8 +32,13 @@ void moveFolder(const fs::path &from, const fs::path &to) {
 
 } // namespace
 
-CheckpointFolder::CheckpointFolder(fs::path path, int64_t keep)
-    : root(std::move(path)), keep(keep) {
+CheckpointFolder::CheckpointFolder(fs::path path, int64_t keep,
+                                   const Peers &peers)
+    : root(std::move(path)), keep(keep), peers(peers) {
+  peers.delegate([&] { claim(); });
+}
+
+void CheckpointFolder::claim() {
   std::error_code error;
   fs::create_directories(root, error);
   if (!error && access(root.c_str(), R_OK | W_OK | X_OK) != 0)
@@ -87,6 +92,34 @@ std::vector<int64_t> CheckpointFolder::listSteps() const {
 std::unique_ptr<SavedRun>
 CheckpointFolder::openNewest(const ArtifactFile &artifact,
                              const fb::EntryT &entry) {
+  std::unique_ptr<SavedRun> saved;
+  peers.delegate([&] { saved = chooseNewest(artifact, entry); });
+  struct Choice {
+    int64_t step;
+    uint64_t checksum;
+  };
+  Choice chosen =
+      peers
+          .allGather(saved ? Choice{saved->position().steps, saved->checksum()}
+                           : Choice{})
+          .front();
+  peers.together([&] {
+    if (peers.isLead() || chosen.step == 0)
+      return;
+    try {
+      saved = std::make_unique<SavedRun>(pathOf(chosen.step), artifact, entry,
+                                         chosen.checksum);
+    } catch (const Error &error) {
+      throw Error("{}; give --checkpoint a folder that all hosts share",
+                  error.what());
+    }
+  });
+  return saved;
+}
+
+std::unique_ptr<SavedRun>
+CheckpointFolder::chooseNewest(const ArtifactFile &artifact,
+                               const fb::EntryT &entry) {
   if (fs::exists(root / manifestFileName))
     throw Error("'{}' is one checkpoint; give --checkpoint the folder that "
                 "holds it, or start a new run from it with --weights",

@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/Describe.h"
 #include "runtime/support/AtomicFile.h"
+#include "runtime/transport/FillFile.h"
 
 #include <fcntl.h>
 
@@ -13,12 +14,16 @@ CheckpointWriter::CheckpointWriter(CheckpointFolder &folder,
                                    const TensorSources &sources,
                                    RunSettings settings)
     : folder(folder),
-      untrained(createScratchFile(folder.path(), folder.path())),
       files{
           {modelFileName, StateFile::ofExactWeights(artifact, entry, sources)},
           {optimizerFileName, StateFile::ofMoments(artifact.table(), entry)}},
       blank{.optimizer = std::string(nameOf(entry.training->optimizer)),
             .settings = std::move(settings)} {
+  if (folder.users().exist())
+    files.at(modelFileName).leaveUntrainedToLead();
+  if (!folder.users().isLead())
+    return;
+  untrained = createScratchFile(folder.path(), folder.path());
   files.at(modelFileName).keepUntrainedIn(untrained);
   uint64_t bytes = 0;
   for (const auto &[name, contents] : files)
@@ -56,13 +61,12 @@ void CheckpointWriter::writeDraft(Team &team, const Executor &executor) const {
     for (const auto &[name, contents] : files)
       contents.begin(openDraft(name, O_WRONLY | O_CREAT | O_EXCL));
   });
-  team.together([&] {
-    for (const auto &[name, contents] : files) {
-      File file = openDraft(name, O_WRONLY);
-      contents.writeShare(file, executor, team.rank());
-      file.sync();
-    }
-  });
+  for (const auto &file : files)
+    fillFile(team, {.open = [&] { return openDraft(file.first, O_WRONLY); },
+                    .produce =
+                        [&](const ByteSink &sink) {
+                          file.second.writeShare(sink, executor, team.rank());
+                        }});
 }
 
 /// Shards interleave in the file, so the ranks read it back in blocks.
@@ -70,9 +74,13 @@ FileDigest CheckpointWriter::digestDraft(Team &team,
                                          const std::string &name) const {
   uint64_t bytes = files.at(name).bytes();
   std::vector<uint64_t> own(FileDigest::blockCount(bytes));
+  // Another host's cache may still take the draft's path for an earlier draft.
+  int readers = team.peers().exist() ? 1 : team.size();
   team.together([&] {
+    if (team.rank() >= readers)
+      return;
     File file = openDraft(name, O_RDONLY);
-    for (size_t block = team.rank(); block < own.size(); block += team.size())
+    for (size_t block = team.rank(); block < own.size(); block += readers)
       own[block] = FileDigest::checksumOfBlock(file, block);
   });
   FileDigest digest{.bytes = bytes};

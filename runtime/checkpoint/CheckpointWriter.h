@@ -6,7 +6,7 @@
 
 namespace hpc {
 
-/// Saves a training run's checkpoints, with all ranks writing at once.
+/// Saves a training run's checkpoints; fillFile says which ranks write.
 class CheckpointWriter {
 public:
   /// Throws an Error if the folder's disk has no room for one.

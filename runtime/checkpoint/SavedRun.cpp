@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/SavedRun.h"
 
+#include "runtime/artifact/Container.h"
 #include "runtime/artifact/Describe.h"
 #include "runtime/support/Shape.h"
 #include "runtime/support/Text.h"
@@ -20,10 +21,11 @@ std::optional<TensorInfo> claim(TensorInfos &unclaimed,
 } // namespace
 
 SavedRun::SavedRun(const std::filesystem::path &folder,
-                   const ArtifactFile &artifact, const fb::EntryT &entry)
+                   const ArtifactFile &artifact, const fb::EntryT &entry,
+                   std::optional<uint64_t> verified)
     : folder(folder), manifest(Manifest::read(folder / manifestFileName)),
-      model(openVerified(modelFileName)),
-      optimizer(openVerified(optimizerFileName)) {
+      model(openVerified(modelFileName, verified)),
+      optimizer(openVerified(optimizerFileName, verified)) {
   std::string_view alternative;
   auto refuseAny = [&](std::string_view what,
                        std::vector<std::string> problems) {
@@ -49,7 +51,16 @@ SavedRun::SavedRun(const std::filesystem::path &folder,
             matchMoments(artifact.table(), entry));
 }
 
-SafetensorsFile SavedRun::openVerified(const std::string &name) const {
+uint64_t SavedRun::checksum() const {
+  std::string text = manifest.toJson();
+  return Checksum::of(std::as_bytes(std::span(text)));
+}
+
+SafetensorsFile SavedRun::openVerified(const std::string &name,
+                                       std::optional<uint64_t> verified) const {
+  if (verified && *verified != checksum())
+    throw Error("'{}' is another checkpoint than rank 0 has there",
+                folder.string());
   std::string path = folder / name;
   auto expected = manifest.files.find(name);
   if (expected == manifest.files.end())
@@ -58,7 +69,7 @@ SafetensorsFile SavedRun::openVerified(const std::string &name) const {
   if (file.size() < expected->second.bytes)
     throw Error("'{}' is cut off: it has {} of its {} bytes", path, file.size(),
                 expected->second.bytes);
-  if (FileDigest::of(file) != expected->second)
+  if (!verified && FileDigest::of(file) != expected->second)
     throw Error("'{}' is damaged or was altered: its checksum does not match",
                 path);
   return SafetensorsFile(path);

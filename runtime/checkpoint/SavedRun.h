@@ -12,15 +12,19 @@ class SavedRun {
 public:
   /// Throws an UnfitCheckpoint if it is of another model, optimizer or version,
   /// an AccessError if it cannot be read, and a plain Error if any byte is not
-  /// as it was written.
+  /// as it was written. With `verified`, the checksum() that another rank has
+  /// found, it need not read the files through.
   SavedRun(const std::filesystem::path &folder, const ArtifactFile &artifact,
-           const fb::EntryT &entry);
+           const fb::EntryT &entry,
+           std::optional<uint64_t> verified = std::nullopt);
   SavedRun(const SavedRun &) = delete;
   SavedRun &operator=(const SavedRun &) = delete;
 
   [[nodiscard]] const std::filesystem::path &path() const { return folder; }
   [[nodiscard]] std::vector<std::string> filePaths() const;
   [[nodiscard]] TrainingPosition position() const { return manifest.position; }
+  /// Of the manifest, and so of every byte.
+  [[nodiscard]] uint64_t checksum() const;
   [[nodiscard]] const TensorSources &weights() const { return weightSources; }
   [[nodiscard]] const MomentSources &moments() const { return momentSources; }
 
@@ -36,7 +40,8 @@ public:
   describeChanges(const RunSettings &now) const;
 
 private:
-  [[nodiscard]] SafetensorsFile openVerified(const std::string &name) const;
+  [[nodiscard]] SafetensorsFile
+  openVerified(const std::string &name, std::optional<uint64_t> verified) const;
   /// Both return what does not fit.
   std::vector<std::string> matchWeights(const fb::ArtifactT &artifact,
                                         const fb::EntryT &entry);

@@ -100,27 +100,34 @@ Feed::Filler Feed::bind(const fb::EntryT &target, const Executor &executor,
   std::vector<Filler> ports;
   ports.reserve(target.inputs.size());
   for (const auto &port : target.inputs)
-    ports.push_back(
-        bindPort(*port, grid.shardOf(*port, rank), executor.dataOf(*port)));
+    ports.emplace_back([&executor, fill = bindPort(*port),
+                        shard = grid.shardOf(*port, rank),
+                        dtype = port->view->dtype,
+                        data = executor.dataOf(*port)](int64_t step) {
+      executor.memory().write(
+          shard, dtype, data,
+          [&](const Shard &piece, std::byte *out) { fill(step, piece, out); });
+    });
   return [ports = std::move(ports)](int64_t step) {
     for (const Filler &fill : ports)
       fill(step);
   };
 }
 
-Feed::Filler Feed::bindPort(const fb::PortT &port, const Shard &shard,
-                            std::byte *data) const {
+Feed::ShardFiller Feed::bindPort(const fb::PortT &port) const {
   fb::DType dtype = port.view->dtype;
   if (file)
-    return [source = FileTensor{&file->file(), *file->find(port.name)}, shard,
-            dtype, data](int64_t) { readShard(source, shard, dtype, data); };
+    return [source = FileTensor{&file->file(), *file->find(port.name)},
+            dtype](int64_t, const Shard &shard, std::byte *data) {
+      readShard(source, shard, dtype, data);
+    };
 
   BatchField field =
       port.name == labelsPortName ? BatchField::Labels : BatchField::Inputs;
   size_t width = sizeOf(dtype);
   // The shard may hold only a part of each sequence, and padding.
   std::vector<std::byte> sequence(port.shape[1] * width);
-  return [=, this](int64_t step) mutable {
+  return [=, this](int64_t step, const Shard &shard, std::byte *data) mutable {
     std::memset(data, 0, byteCount(dtype, shard.shape));
     for (int64_t row = 0; row < shard.sizes[0] && shard.sizes[1] > 0; ++row) {
       tokens->fill(step - 1, shard.offsets[0] + row, 1, field, dtype,

@@ -26,14 +26,15 @@ public:
   [[nodiscard]] std::string fingerprint() const;
 
   /// Fills the inputs of `target`, which is the rank's stage or its evaluation.
-  /// With
-  /// --data, that allocates nothing.
+  /// With --data, that allocates nothing.
   [[nodiscard]] Filler bind(const fb::EntryT &target, const Executor &executor,
                             int rank) const;
 
 private:
-  [[nodiscard]] Filler bindPort(const fb::PortT &port, const Shard &shard,
-                                std::byte *data) const;
+  using ShardFiller =
+      std::function<void(int64_t step, const Shard &, std::byte *data)>;
+
+  [[nodiscard]] ShardFiller bindPort(const fb::PortT &port) const;
 
   RankGrid grid;
   std::optional<SafetensorsFile> file;

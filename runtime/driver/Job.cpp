@@ -1,14 +1,14 @@
 #include "runtime/driver/Job.h"
 
 #include "runtime/artifact/Describe.h"
+#include "runtime/driver/Agreement.h"
 #include "runtime/executor/MemoryPlan.h"
+#include "runtime/executor/OpenAccelerator.h"
 #include "runtime/support/Console.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Host.h"
 #include "runtime/support/Text.h"
-#include "runtime/transport/SharedMemory.h"
 
-#include <charconv>
 #include <cstdlib>
 
 namespace hpc {
@@ -47,27 +47,18 @@ std::vector<std::string> listFilesRead(const Job &job,
   return paths;
 }
 
-std::optional<uint64_t> stressSeed() {
-  const char *variable = std::getenv("HPC_STRESS");
-  std::string_view text = variable ? variable : "";
-  if (text.empty())
-    return std::nullopt;
-  uint64_t seed = 0;
-  if (std::from_chars(text.begin(), text.end(), seed).ptr != text.end())
-    throw Error("HPC_STRESS is '{}'; set it to a whole number, or unset it",
-                text);
-  return seed;
-}
-
-void requireEnoughMemory(const Job &job) {
-  int ranks = job.grid.meshSize();
+void requireEnoughMemory(const Job &job, std::span<const int> ranksHere) {
+  std::map<int, int> ranksByStage;
+  for (int rank : ranksHere)
+    ++ranksByStage[job.grid.stageOf(rank)];
   double needed = 0;
   bool outputsNeedMore = false;
   std::vector<std::string> shares;
-  for (const fb::EntryT *stage : stagesOf(job.entry)) {
-    MemoryPlan memory(job.artifact.table(), *stage, job.wantsOutputs());
+  for (auto [index, ranks] : ranksByStage) {
+    const fb::EntryT &stage = stageAt(job.entry, index);
+    MemoryPlan memory(job.artifact.table(), stage, job.wantsOutputs());
     needed += static_cast<double>(memory.total()) * ranks;
-    outputsNeedMore |= memory.arena > stage->arena_bytes;
+    outputsNeedMore |= memory.arena > stage.arena_bytes;
     shares.push_back(
         fmt::format("{} with {}", countOf(ranks, "rank"), memory.describe()));
   }
@@ -90,16 +81,36 @@ void requireEnoughMemory(const Job &job) {
 
 Job::Job(const RunOptions &options, const ArtifactFile &artifact,
          const Feed &feed, const JobScope &scope)
-    : options(options), artifact(artifact), feed(feed), entry(feed.entry()),
-      grid(artifact.table()),
+    : Job(options, artifact, feed, scope, Peers::none(),
+          HostShare::ofForked(RankGrid(artifact.table()).rankCount(),
+                              options.threads)) {}
+
+std::unique_ptr<Job> Job::open(const RunOptions &options,
+                               const ArtifactFile &artifact, const Feed &feed,
+                               const JobScope &scope, const Peers &peers) {
+  if (!peers.exist())
+    return std::make_unique<Job>(options, artifact, feed, scope);
+  HostShare host = HostShare::ofPeers(peers, options.threads);
+  std::unique_ptr<Job> job;
+  peers.together(
+      [&] { job.reset(new Job(options, artifact, feed, scope, peers, host)); });
+  requireSameWeights(peers, job->sources);
+  return job;
+}
+
+Job::Job(const RunOptions &options, const ArtifactFile &artifact,
+         const Feed &feed, const JobScope &scope, const Peers &peers,
+         HostShare host)
+    : peers(peers), options(options), artifact(artifact), feed(feed),
+      entry(feed.entry()), grid(artifact.table()),
       weightsFile(openWeightsFile(*this, scope.weights)),
       sources(findWeights(artifact, entry, weightsFile, scope.weights)),
       results(options, artifact.table(), entry, sources,
-              listFilesRead(*this, scope.filesRead)),
+              listFilesRead(*this, scope.filesRead), peers),
       firstMeasuredStep(scope.firstMeasuredStep),
       timeout(options.timeoutSeconds), poisons(poisonRequested()),
-      staging(grid.rankCount()),
-      cpus(CpuPlan::forThisHost(grid.rankCount(), options.threads)),
+      host(std::move(host)),
+      wiring(artifact.table(), entry, options.transport, peers),
       measurements(artifact.table(), entry, scope.measuredSteps) {
   if (options.trace)
     trace.emplace(artifact.table(), entry, firstMeasuredStep,
@@ -107,9 +118,8 @@ Job::Job(const RunOptions &options, const ArtifactFile &artifact,
   if (options.check)
     check.emplace(*options.check, producerOfOutputs(entry), grid.rankCount(),
                   options.tolerance);
-  requireEnoughMemory(*this);
-  if (std::optional<uint64_t> seed = stressSeed(); grid.stageCount() > 1)
-    links.emplace(artifact.table(), entry, seed);
+  if (!needsAccelerator(artifact.table()))
+    requireEnoughMemory(*this, this->host.ranks);
 }
 
 void Job::launch(const std::function<void(int rank)> &rankMain,
@@ -118,15 +128,32 @@ void Job::launch(const std::function<void(int rank)> &rankMain,
     tell("warning: these ops have no native kernel, and fall back to "
          "LibTorch:{}",
          indentedLines(fallbacks));
+  if (peers.exist())
+    return runAsPeer(rankMain, launchOptions);
   launchOptions.describeRank = [&](int rank) {
     return grid.describeRank(rank);
   };
-  launchRanks(cpus, timeout, rankMain, launchOptions);
+  launchRanks(host.cpus, timeout, rankMain, launchOptions);
+}
+
+void Job::runAsPeer(const std::function<void(int rank)> &rankMain,
+                    const LaunchOptions &launchOptions) const {
+  ImpatientConsole console;
+  if (launchOptions.stopRequest)
+    launchOptions.stopRequest->catchSignals();
+  pinToCpus(host.cpus.cpusOf(host.ownIndex));
+  rankMain(peers.place().rank);
+  if (options.stats || options.benchSteps)
+    measurements.collect(peers);
+  if (trace)
+    trace->collect(peers);
+  if (check)
+    check->collect(peers);
 }
 
 void Job::conclude() {
   if (results.stats)
-    results.stats->append(measurements.statsJson(cpus.threadsPerRank()));
+    results.stats->append(measurements.statsJson(host.cpus.threadsPerRank()));
   if (results.trace)
     results.trace->append(trace->toJson());
   results.commit();
@@ -137,7 +164,7 @@ void Job::conclude() {
                  times.medianMs, times.minMs, times.maxMs,
                  countOf(*options.benchSteps, "step"),
                  countOf(grid.rankCount(), "rank"),
-                 countOf(cpus.threadsPerRank(), "thread"));
+                 countOf(host.cpus.threadsPerRank(), "thread"));
     if (grid.stageCount() > 1)
       fmt::println("stages are idle for {:.1f}% of a step",
                    100 * measurements.idleShare());
@@ -146,33 +173,57 @@ void Job::conclude() {
     check->conclude();
 }
 
+std::unique_ptr<Accelerator> JobRank::openGpu(const Job &job, int index) {
+  if (!needsAccelerator(job.artifact.table()))
+    return nullptr;
+  RankPlace place =
+      job.peers.exist()
+          ? job.peers.place()
+          : RankPlace{.localRank = index, .localSize = job.grid.rankCount()};
+  std::unique_ptr<Accelerator> gpu;
+  job.peers.together([&] {
+    gpu = openAccelerator(job.artifact.table(),
+                          stageAt(job.entry, job.grid.stageOf(index)),
+                          job.wantsOutputs(), place.localRank, place.localSize);
+  });
+  return gpu;
+}
+
 JobRank::JobRank(const Job &job, int index)
-    : job(job), usage(job.measurements.usage(index)), index(index),
-      transport(createSharedMemoryTransport(
-          job.staging, job.grid, index,
-          {job.timeout, job.cpus.ranksHaveOwnCpus()},
-          job.links ? &*job.links : nullptr)),
-      executor(job.artifact, job.entry, index, job.cpus.threadsPerRank(),
-               job.sources, *transport, job.wantsOutputs()) {}
+    : job(job), usage(job.measurements.usage(index)), gpu(openGpu(job, index)),
+      connection(job.wiring.connect(
+          index, {job.timeout, job.host.cpus.ranksHaveOwnCpus()}, gpu.get())),
+      index(index), transport(&connection.transport()),
+      executor(job.artifact, job.entry, index, job.host.cpus.threadsPerRank(),
+               job.sources, *transport, job.wantsOutputs(), gpu.get()),
+      team(*transport, job.grid, index, job.peers) {}
 
 void JobRank::start() {
   usage.loadMs = millisecondsSince(loadStart);
   transport->barrier("the barrier before the first collective");
+  job.peers.noteStepsBegin();
 }
 
-void JobRank::deliverOutputs() const {
-  if (job.grid.stageOf(index) != job.grid.stageCount() - 1)
+void JobRank::deliverOutputs() {
+  if (!job.wantsOutputs())
     return;
-  const auto &outputs = producerOfOutputs(job.entry).outputs;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const fb::PortT &port = *outputs[i];
-    if (!job.grid.isFirstReplica(port, index))
-      continue;
-    Shard shard = job.grid.shardOf(port, index);
-    job.results.writeOutput(port, shard, executor.dataOf(port));
-    if (job.check)
-      job.check->compare(index, i, shard, executor.dataOf(port));
-  }
+  job.results.writeOutputs(team, [&](const ResultFiles::OutputSink &write) {
+    if (job.grid.stageOf(index) != job.grid.stageCount() - 1)
+      return;
+    const auto &outputs = producerOfOutputs(job.entry).outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const fb::PortT &port = *outputs[i];
+      if (!job.grid.isFirstReplica(port, index))
+        continue;
+      executor.memory().read(job.grid.shardOf(port, index), port.view->dtype,
+                             executor.dataOf(port),
+                             [&](const Shard &piece, const std::byte *values) {
+                               write(port, piece, values);
+                               if (job.check)
+                                 job.check->compare(index, i, piece, values);
+                             });
+    }
+  });
 }
 
 void JobRank::recordUsage() const {
@@ -180,6 +231,7 @@ void JobRank::recordUsage() const {
   usage.weightBytes = executor.weightBytes();
   usage.momentBytes = memory.moments;
   usage.arenaBytes = memory.arena;
+  usage.deviceBytes = gpu ? gpu->bytesInUse() : 0;
   usage.peakResidentBytes = peakResidentBytes();
 }
 

@@ -7,8 +7,9 @@
 #include "runtime/driver/OutputCheck.h"
 #include "runtime/driver/ResultFiles.h"
 #include "runtime/driver/Trace.h"
+#include "runtime/driver/Wiring.h"
+#include "runtime/launcher/HostShare.h"
 #include "runtime/launcher/Launcher.h"
-#include "runtime/transport/StageLinks.h"
 
 namespace hpc {
 
@@ -21,22 +22,32 @@ struct JobScope {
   std::vector<std::string> filesRead;
 };
 
-/// All that is opened and checked before the ranks are forked, and that they
-/// inherit.
+/// All that is opened and checked before the ranks start. Forked ranks inherit
+/// it; peers have one each.
 class Job {
 public:
+  /// For ranks that it will fork.
   Job(const RunOptions &options, const ArtifactFile &artifact, const Feed &feed,
       const JobScope &scope);
+  /// With peers, a collective.
+  static std::unique_ptr<Job> open(const RunOptions &options,
+                                   const ArtifactFile &artifact,
+                                   const Feed &feed, const JobScope &scope,
+                                   const Peers &peers);
 
+  /// Forks the ranks, or with peers is one. Afterwards, the lead has all that
+  /// they have measured.
   void launch(const std::function<void(int rank)> &rankMain,
               LaunchOptions launchOptions = {}) const;
   /// Writes the result files, and prints the times and the check's verdict.
+  /// Only the lead does this.
   void conclude();
 
   [[nodiscard]] bool wantsOutputs() const {
     return options.outputs || options.check;
   }
 
+  const Peers &peers;
   const RunOptions &options;
   const ArtifactFile &artifact;
   const Feed &feed;
@@ -49,13 +60,17 @@ public:
 private:
   friend class JobRank;
 
+  Job(const RunOptions &options, const ArtifactFile &artifact, const Feed &feed,
+      const JobScope &scope, const Peers &peers, HostShare host);
+  void runAsPeer(const std::function<void(int rank)> &rankMain,
+                 const LaunchOptions &launchOptions) const;
+
   const int64_t firstMeasuredStep;
   const std::chrono::duration<double> timeout;
   const bool poisons;
   std::optional<OutputCheck> check;
-  Staging staging;
-  std::optional<StageLinks> links;
-  CpuPlan cpus;
+  HostShare host;
+  Wiring wiring;
   Measurements measurements;
   std::optional<Trace> trace;
 };
@@ -95,20 +110,25 @@ public:
       runnable.poison();
   }
 
-  /// Writes and checks this rank's share of the outputs in the arena.
-  void deliverOutputs() const;
+  /// A collective that writes and checks the outputs in the arena.
+  void deliverOutputs();
   /// The rank's last act, so that its peak covers all else.
   void recordUsage() const;
 
 private:
+  static std::unique_ptr<Accelerator> openGpu(const Job &job, int index);
+
   const Job &job;
   RankUsage &usage;
   Executor::TimePoint loadStart = std::chrono::steady_clock::now();
+  const std::unique_ptr<Accelerator> gpu;
+  Connection connection;
 
 public:
   const int index;
-  const std::unique_ptr<Transport> transport;
+  Transport *const transport;
   Executor executor;
+  Team team;
 };
 
 } // namespace hpc

@@ -19,6 +19,14 @@ void Measurements::record(int rank, int64_t step, RankTime time) const {
     times[rank * timedSteps + step % timedSteps] = time;
 }
 
+void Measurements::collect(const Peers &peers) const {
+  peers.collect(
+      [&](int rank) { return std::as_writable_bytes(usages.slice(rank, 1)); });
+  peers.collect([&](int rank) {
+    return std::as_writable_bytes(times.slice(rank * timedSteps, timedSteps));
+  });
+}
+
 std::vector<double> Measurements::slowestTimes() const {
   std::vector<double> slowest(timedSteps);
   for (int rank = 0; rank < grid.rankCount(); ++rank)
@@ -67,6 +75,8 @@ std::string Measurements::statsJson(int threads) const {
                                 {"arena_bytes", usage.arenaBytes},
                                 {"bytes_sent", usage.bytesSentPerStep},
                                 {"load_ms", usage.loadMs}};
+    if (usage.deviceBytes > 0)
+      fields["device_bytes"] = usage.deviceBytes;
     if (entry.training)
       fields["optimizer_bytes"] = usage.momentBytes;
     if (isPipeline) {

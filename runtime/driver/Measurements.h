@@ -2,6 +2,7 @@
 
 #include "runtime/executor/Executor.h"
 #include "runtime/support/Mapping.h"
+#include "runtime/transport/Peers.h"
 
 namespace hpc {
 
@@ -25,6 +26,8 @@ struct RankUsage {
   uint64_t arenaBytes;
   uint64_t bytesSentPerStep;
   double loadMs;
+  /// In use on its GPU, if it has one.
+  uint64_t deviceBytes;
 };
 
 struct StepTimes {
@@ -45,6 +48,8 @@ public:
   [[nodiscard]] RankUsage &usage(int rank) const { return usages[rank]; }
   /// The measured steps count from 0; those before are the warm-up.
   void record(int rank, int64_t step, RankTime time) const;
+  /// A collective, after which the lead has what all have measured.
+  void collect(const Peers &peers) const;
 
   /// A step takes as long as its slowest rank.
   [[nodiscard]] StepTimes stepTimes() const;

@@ -74,7 +74,7 @@ void OutputCheck::compare(int rank, size_t output, const Shard &shard,
     return;
   FileTensor tensor{&reference.file(), *info};
   fb::DType dtype = port.view->dtype;
-  Difference found{};
+  Difference found = foundBy(rank)[output];
   auto compareFloats = [&](double actual, double expected) {
     if (std::isfinite(actual) && std::isfinite(expected)) {
       found.squaredError += (actual - expected) * (actual - expected);
@@ -92,13 +92,19 @@ void OutputCheck::compare(int rank, size_t output, const Shard &shard,
   else
     forEachPair<int64_t>(fb::DType::I64, dtype, data, tensor, shard,
                          compareIntegers);
-  differences[output * ranks + rank] = found;
+  foundBy(rank)[output] = found;
+}
+
+void OutputCheck::collect(const Peers &peers) const {
+  peers.collect(
+      [&](int rank) { return std::as_writable_bytes(foundBy(rank)); });
 }
 
 OutputCheck::Verdict OutputCheck::judge(size_t output,
                                         const TensorInfo &expected) const {
   Difference total{};
-  for (const Difference &part : differences.slice(output * ranks, ranks)) {
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Difference &part = foundBy(rank)[output];
     total.squaredError += part.squaredError;
     total.squaredReference += part.squaredReference;
     total.mismatches += part.mismatches;

@@ -1,6 +1,7 @@
 #include "runtime/driver/ResultFiles.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/transport/FillFile.h"
 
 #include <filesystem>
 
@@ -21,22 +22,32 @@ bool isSameFile(const fs::path &a, const fs::path &b) {
 
 } // namespace
 
-StateResult::StateResult(std::string path, StateFile contents)
-    : output(std::move(path)), contents(std::move(contents)) {
+StateResult::StateResult(std::string path, StateFile contents,
+                         const Peers &peers)
+    : contents(std::move(contents)) {
+  if (peers.exist())
+    this->contents.leaveUntrainedToLead();
+  if (!peers.isLead())
+    return;
+  output = AtomicFile(std::move(path));
   output.reserve(this->contents.bytes());
   this->contents.begin(output.file());
   this->contents.writeUntrained(output.file());
 }
 
-void StateResult::writeShare(const Executor &executor, int rank) const {
-  contents.writeShare(output.file(), executor, rank);
-  output.file().sync();
+void StateResult::write(const Executor &executor, Team &team) const {
+  fillFile(team, {.open = [&] { return output.file().duplicate(); },
+                  .produce =
+                      [&](const ByteSink &sink) {
+                        contents.writeShare(sink, executor, team.rank());
+                      }});
 }
 
 ResultFiles::ResultFiles(const RunOptions &options,
                          const fb::ArtifactT &artifact, const fb::EntryT &entry,
                          const TensorSources &sources,
-                         std::span<const std::string> filesRead) {
+                         std::span<const std::string> filesRead,
+                         const Peers &peers) {
   std::vector<std::string> filesWritten;
   auto claim = [&](std::string_view flag, const std::string &path) {
     auto refuseAny = [&](std::span<const std::string> others,
@@ -51,32 +62,46 @@ ResultFiles::ResultFiles(const RunOptions &options,
     refuseAny(filesWritten, "also writes");
     return filesWritten.emplace_back(path);
   };
+  auto open = [&](std::string_view flag, const std::string &path) {
+    return peers.isLead() ? AtomicFile(claim(flag, path)) : AtomicFile();
+  };
   if (options.log)
     claim("--log", *options.log);
   if (options.outputs)
-    outputs.emplace(claim("--outputs", *options.outputs));
+    outputs = open("--outputs", *options.outputs);
   if (options.stats)
-    stats.emplace(claim("--stats", *options.stats));
+    stats = open("--stats", *options.stats);
   if (options.trace)
-    trace.emplace(claim("--trace", *options.trace));
+    trace = open("--trace", *options.trace);
   if (options.gradients)
     gradients.emplace(claim("--grads", *options.gradients),
-                      StateFile::ofGradients(artifact, entry));
+                      StateFile::ofGradients(artifact, entry), peers);
   if (options.savedWeights)
     weights.emplace(claim("--save-weights", *options.savedWeights),
-                    StateFile::ofWeights(artifact, entry, sources));
+                    StateFile::ofWeights(artifact, entry, sources), peers);
 
   if (!outputs)
     return;
   for (const auto &port : producerOfOutputs(entry).outputs)
     layout[port->name] = {port->view->dtype, port->shape};
-  outputs->append(layOutSafetensors(layout));
+  std::string header = layOutSafetensors(layout);
+  if (peers.isLead())
+    outputs->append(header);
 }
 
-void ResultFiles::writeOutput(const fb::PortT &port, const Shard &shard,
-                              const std::byte *data) const {
-  if (outputs)
-    writeShard({&outputs->file(), layout.at(port.name)}, shard, data);
+void ResultFiles::writeOutputs(
+    Team &team, const std::function<void(const OutputSink &)> &produce) const {
+  if (!outputs)
+    return team.together([&] { produce([](auto &&...) {}); });
+  auto writeTo = [&](const ByteSink &sink) {
+    produce(
+        [&](const fb::PortT &port, const Shard &piece, const std::byte *data) {
+          writeShard(sink, layout.at(port.name), piece, port.view->dtype, data);
+        });
+  };
+  fillFile(team, {.open = [&] { return outputs->file().duplicate(); },
+                  .produce = writeTo,
+                  .syncs = false});
 }
 
 void ResultFiles::commitState() {

@@ -4,31 +4,41 @@
 #include "runtime/io/Shard.h"
 #include "runtime/support/AtomicFile.h"
 #include "runtime/training/StateFile.h"
+#include "runtime/transport/Team.h"
 
 namespace hpc {
 
 /// --grads or --save-weights, with its disk space claimed from the start.
 struct StateResult {
-  StateResult(std::string path, StateFile contents);
+  StateResult(std::string path, StateFile contents,
+              const Peers &peers = Peers::none());
 
-  void writeShare(const Executor &executor, int rank) const;
+  /// A collective.
+  void write(const Executor &executor, Team &team) const;
 
   AtomicFile output;
   StateFile contents;
 };
 
 /// The files that a run writes. All are opened before it starts, and none
-/// appears before it has succeeded.
+/// appears before it has succeeded. Of peers, only the lead holds and commits
+/// them.
 struct ResultFiles {
   /// Throws an Error if a path cannot be written, is given twice, or is among
   /// `filesRead`.
   ResultFiles(const RunOptions &options, const fb::ArtifactT &artifact,
               const fb::EntryT &entry, const TensorSources &sources,
-              std::span<const std::string> filesRead);
+              std::span<const std::string> filesRead,
+              const Peers &peers = Peers::none());
 
-  /// Puts a rank's shard in its place in --outputs, if that was given.
-  void writeOutput(const fb::PortT &port, const Shard &shard,
-                   const std::byte *data) const;
+  /// Takes a piece of one of a rank's outputs.
+  using OutputSink = std::function<void(const fb::PortT &, const Shard &,
+                                        const std::byte *data)>;
+  /// A collective that puts what each rank's `produce` gives in its place in
+  /// --outputs, if that was given.
+  void
+  writeOutputs(Team &team,
+               const std::function<void(const OutputSink &)> &produce) const;
   /// --save-weights and --grads, which cost the most to make again.
   void commitState();
   /// All the others.

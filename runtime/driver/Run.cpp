@@ -1,9 +1,11 @@
 #include "runtime/driver/Run.h"
 
 #include "runtime/artifact/Describe.h"
+#include "runtime/driver/Agreement.h"
 #include "runtime/driver/Job.h"
 #include "runtime/driver/TrainingFlags.h"
 #include "runtime/driver/TrainingRun.h"
+#include "runtime/launcher/OtherLaunchers.h"
 
 namespace hpc {
 namespace {
@@ -29,29 +31,52 @@ void runForwardRank(const Job &job, int index) {
 }
 
 void runForward(const RunOptions &options, const ArtifactFile &artifact,
-                const Feed &feed) {
-  Job job(options, artifact, feed,
-          {.measuredSteps = options.benchSteps.value_or(1)});
-  job.launch([&](int rank) { runForwardRank(job, rank); });
-  job.conclude();
-  if (!options.benchSteps && !job.wantsOutputs() && !options.stats &&
-      !options.trace)
-    fmt::println("Computed {}; give --outputs to keep the result.",
-                 describePorts(producerOfOutputs(job.entry).outputs));
+                const Feed &feed, const Peers &peers) {
+  std::unique_ptr<Job> job =
+      Job::open(options, artifact, feed,
+                {.measuredSteps = options.benchSteps.value_or(1)}, peers);
+  job->launch([&](int rank) { runForwardRank(*job, rank); });
+  peers.delegate([&] {
+    job->conclude();
+    if (!options.benchSteps && !job->wantsOutputs() && !options.stats &&
+        !options.trace)
+      fmt::println("Computed {}; give --outputs to keep the result.",
+                   describePorts(producerOfOutputs(job->entry).outputs));
+    std::fflush(stdout);
+  });
+}
+
+void runWith(const Peers &peers, const RunOptions &options) {
+  std::optional<ArtifactFile> artifact;
+  peers.together([&] { artifact.emplace(options.artifact); });
+  requireSameArtifact(peers, *artifact);
+  std::optional<Feed> feed;
+  peers.together([&] {
+    requireWiringPossible(*artifact, options.transport, peers);
+    artifact->requireRunnableHere();
+    refuseFlagsThatDoNotApply(options, *artifact->table().entries.front());
+    feed.emplace(options, *artifact);
+  });
+  requireSameRun(peers, options, *artifact, *feed);
+  if (feed->entry().training)
+    runTraining(options, *artifact, *feed, peers);
+  else
+    runForward(options, *artifact, *feed, peers);
 }
 
 } // namespace
 
 void runArtifact(const RunOptions &options) {
-  refuseOtherLaunchers();
-  ArtifactFile artifact(options.artifact);
-  artifact.requireRunnableHere();
-  refuseFlagsThatDoNotApply(options, *artifact.table().entries.front());
-  Feed feed(options, artifact);
-  if (feed.entry().training)
-    runTraining(options, artifact, feed);
-  else
-    runForward(options, artifact, feed);
+  std::optional<OtherLauncher> launcher = findOtherLauncher();
+  bool asksForMpi = options.transport == TransportKind::Mpi;
+  if (asksForMpi && !(launcher && launcher->usesMpi()))
+    throw UsageError("--transport mpi is for ranks that mpirun or srun starts; "
+                     "start hpc-run with one of those, or leave the flag out");
+  // A launcher's only task forks the ranks, as if nobody had started it.
+  if (!launcher || (launcher->tasks == 1 && !asksForMpi))
+    return runWith(Peers::none(), options);
+  liveAsPeer(*launcher, options.timeoutSeconds,
+             [&](const Peers &peers) { runWith(peers, options); });
 }
 
 } // namespace hpc

@@ -11,6 +11,12 @@ namespace hpc {
 /// Those of --bench: enough to touch every page and fill the caches.
 inline constexpr int benchWarmUpSteps = 3;
 
+enum class TransportKind : uint8_t { Auto, SharedMemory, Mpi, Nccl };
+
+/// As --transport spells them, indexed by TransportKind.
+inline constexpr std::array<std::string_view, 4> transportNames = {
+    "auto", "shm", "mpi", "nccl"};
+
 /// The flags of hpc-run; docs/hpc-run.md describes them.
 struct RunOptions {
   std::string artifact;
@@ -44,6 +50,8 @@ struct RunOptions {
   std::optional<std::string> checkpoint;
   std::optional<int64_t> checkpointEvery;
   std::optional<int64_t> checkpointsKept;
+
+  TransportKind transport = TransportKind::Auto;
 };
 
 } // namespace hpc

@@ -27,6 +27,19 @@ std::span<Executor::TimePoint> Trace::timeline(int rank, int64_t step) const {
   return timelines[rank].slice((step - firstTracedStep) * length, length);
 }
 
+void Trace::collect(const Peers &peers) const {
+  auto timesOf = [&](int rank) {
+    return timelines[rank].slice(0, tracedSteps *
+                                        timelineLengths[grid.stageOf(rank)]);
+  };
+  // Clocks drift apart, so they are compared now, just after the traced steps.
+  std::chrono::nanoseconds offset = peers.clockOffset();
+  for (Executor::TimePoint &time : timesOf(peers.place().rank))
+    time += offset;
+  peers.collect(
+      [&](int rank) { return std::as_writable_bytes(timesOf(rank)); });
+}
+
 std::string Trace::toJson() const {
   using nlohmann::json;
   using Microseconds = std::chrono::duration<double, std::micro>;

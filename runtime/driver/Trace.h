@@ -2,6 +2,7 @@
 
 #include "runtime/executor/Executor.h"
 #include "runtime/support/Mapping.h"
+#include "runtime/transport/Peers.h"
 
 namespace hpc {
 
@@ -18,6 +19,9 @@ public:
   /// Empty unless the step is one of the last.
   [[nodiscard]] std::span<Executor::TimePoint> timeline(int rank,
                                                         int64_t step) const;
+
+  /// A collective, after which the lead has all timelines, by its own clock.
+  void collect(const Peers &peers) const;
 
   /// In the Trace Event format, which Perfetto opens.
   [[nodiscard]] std::string toJson() const;

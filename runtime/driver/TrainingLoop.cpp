@@ -21,8 +21,7 @@ enum class Vote : uint8_t { Go, Stop, Fail };
 class TrainingLoop {
 public:
   TrainingLoop(const Job &job, const TrainingContext &context, int index)
-      : job(job), context(context), rank(job, index),
-        team(*rank.transport, job.grid, index),
+      : job(job), context(context), rank(job, index), team(rank.team),
         trainer(job.artifact.table(), index, rank.executor, context.settings),
         fillInputs(job.feed.bind(rank.executor.stage(), rank.executor, index)),
         log(index == 0 ? context.log : nullptr) {
@@ -125,7 +124,7 @@ private:
                   rank.index)(step);
     rank.poison(*rank.executor.evaluation());
     trainer.evaluate();
-    team.together([&] { rank.deliverOutputs(); });
+    rank.deliverOutputs();
     rank.executor.trimArena();
     fillInputs(step);
   }
@@ -160,16 +159,16 @@ private:
 
   /// Returns whether it wrote the weights. A run that ends early does so only
   /// if no checkpoint holds them.
-  bool writeResults() const {
+  bool writeResults() {
     const ResultFiles &results = job.results;
     bool isComplete = stepsDone() >= totalSteps;
-    if (isComplete && job.wantsOutputs() && !evaluationOf(job.entry))
+    if (isComplete && !evaluationOf(job.entry))
       rank.deliverOutputs();
     if (isComplete && results.gradients)
-      results.gradients->writeShare(rank.executor, rank.index);
+      results.gradients->write(rank.executor, team);
     if (!results.weights || (!isComplete && stepsSaved == stepsDone()))
       return false;
-    results.weights->writeShare(rank.executor, rank.index);
+    results.weights->write(rank.executor, team);
     return true;
   }
 
@@ -177,7 +176,7 @@ private:
   const TrainingContext &context;
   const int64_t totalSteps = context.settings.schedule.totalSteps;
   JobRank rank;
-  Team team;
+  Team &team;
   Trainer trainer;
   Feed::Filler fillInputs;
   /// Only rank 0 has these two.

@@ -6,6 +6,7 @@
 #include "runtime/support/Signals.h"
 #include "runtime/support/Text.h"
 
+#include <algorithm>
 #include <csignal>
 
 namespace hpc {
@@ -62,10 +63,31 @@ void reportEarlyEnd(const TrainingOutcome &outcome,
     tell("the weights so far are in '{}'", *weightsPath);
 }
 
+/// The lead's last act. Throws an Error if the ranks have noted a failure.
+void concludeTraining(Job &job, const TrainingOutcome &outcome, bool isComplete,
+                      const std::optional<CheckpointFolder> &folder,
+                      std::optional<BlockedSignals> &heldSignals) {
+  std::optional<std::string> unfinishedWeights;
+  if (isComplete)
+    job.results.commitState();
+  else if (outcome.wroteWeights)
+    // Under its own name, the file would pass for that of a finished run.
+    unfinishedWeights = job.results.weights->output.commitBeside(
+        fmt::format(".step-{}", outcome.stepsDone));
+  heldSignals.reset();
+
+  if (isComplete)
+    job.conclude();
+  else
+    reportEarlyEnd(outcome, folder, unfinishedWeights);
+  if (outcome.failure.front() != '\0')
+    throw Error("{}", outcome.failure.data());
+}
+
 } // namespace
 
 void runTraining(RunOptions options, const ArtifactFile &artifact,
-                 const Feed &feed) {
+                 const Feed &feed, const Peers &peers) {
   // Ctrl-C also ends a `tee` that reads our messages; that must not end the
   // save.
   std::signal(SIGPIPE, SIG_IGN);
@@ -78,16 +100,20 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
   RunSettings recorded;
   if (options.checkpoint) {
     folder.emplace(*options.checkpoint,
-                   options.checkpointsKept.value_or(defaultCheckpointsKept));
+                   options.checkpointsKept.value_or(defaultCheckpointsKept),
+                   peers);
     resumed = folder->openNewest(artifact, entry);
-    recorded = describeSettings(settings, feed);
   }
   int64_t stepsDone = resumed ? resumed->position().steps : 0;
   bool hasStepsLeft = stepsDone < totalSteps;
-  if (!hasStepsLeft)
-    dropResultsOfSteps(options, stepsDone, totalSteps);
-  else if (resumed)
-    announceResume(*resumed, recorded);
+  peers.together([&] {
+    if (folder)
+      recorded = describeSettings(settings, feed);
+    if (!hasStepsLeft)
+      dropResultsOfSteps(options, stepsDone, totalSteps);
+    else if (resumed)
+      announceResume(*resumed, recorded);
+  });
 
   int64_t unmeasured = options.benchSteps ? benchWarmUpSteps : stepsDone;
   JobScope scope{
@@ -98,15 +124,19 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
     scope.weights.resumed = resumed->weights();
     scope.filesRead = resumed->filePaths();
   }
-  Job job(options, artifact, feed, scope);
+  std::unique_ptr<Job> job = Job::open(options, artifact, feed, scope, peers);
   std::optional<CheckpointWriter> checkpoints;
-  if (folder && hasStepsLeft)
-    checkpoints.emplace(*folder, artifact, entry, job.sources, recorded);
-  if (feed.batches() && hasStepsLeft)
-    checkBatches(*feed.batches(), stepsDone, totalSteps);
   std::optional<StepLog> log;
-  if (options.log)
-    log.emplace(*options.log, stepsDone, options.timeoutSeconds);
+  peers.together([&] {
+    if (folder && hasStepsLeft)
+      checkpoints.emplace(*folder, artifact, entry, job->sources, recorded);
+    if (!peers.isLead())
+      return;
+    if (feed.batches() && hasStepsLeft)
+      checkBatches(*feed.batches(), stepsDone, totalSteps);
+    if (options.log)
+      log.emplace(*options.log, stepsDone, options.timeoutSeconds);
+  });
 
   StopRequest stopRequest;
   TrainingContext context{
@@ -116,11 +146,11 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
   SharedArray<TrainingOutcome> shared(1);
   // A signal that comes after the ranks have ended must wait for the weights.
   std::optional<BlockedSignals> held;
-  if (context.stopRequest)
+  if (context.stopRequest && !peers.exist())
     held.emplace(StopRequest::signals);
-  job.launch(
+  job->launch(
       [&](int rank) {
-        TrainingOutcome own = trainRank(job, context, rank);
+        TrainingOutcome own = trainRank(*job, context, rank);
         if (rank == 0)
           shared[0] = own;
       },
@@ -129,25 +159,12 @@ void runTraining(RunOptions options, const ArtifactFile &artifact,
            resumed->closeFiles();
        }});
 
-  const TrainingOutcome &outcome = shared[0];
-  bool isComplete = outcome.stepsDone >= totalSteps;
-  std::optional<std::string> unfinishedWeights;
-  if (isComplete)
-    job.results.commitState();
-  else if (outcome.wroteWeights)
-    // Under its own name, the file would pass for that of a finished run.
-    unfinishedWeights = job.results.weights->output.commitBeside(
-        fmt::format(".step-{}", outcome.stepsDone));
-  held.reset();
-
-  if (isComplete)
-    job.conclude();
-  else
-    reportEarlyEnd(outcome, folder, unfinishedWeights);
-  if (outcome.failure.front() != '\0')
-    throw Error("{}", outcome.failure.data());
-  if (stopRequest.signal())
-    throw Interrupted{stopRequest.signal()};
+  peers.delegate([&] {
+    concludeTraining(*job, shared[0], shared[0].stepsDone >= totalSteps, folder,
+                     held);
+  });
+  if (int signal = std::ranges::max(peers.allGather(stopRequest.signal())))
+    throw Interrupted{signal};
   if (!folder && !options.savedWeights && !options.benchSteps)
     tell("note: the trained weights are not kept; give --save-weights or "
          "--checkpoint for that");

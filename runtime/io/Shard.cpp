@@ -1,5 +1,6 @@
 #include "runtime/io/Shard.h"
 
+#include "runtime/io/ByteSink.h"
 #include "runtime/support/Elements.h"
 #include "runtime/support/Shape.h"
 
@@ -10,16 +11,17 @@
 namespace hpc {
 namespace {
 
-/// Writes each run of `shard` as `produce` gives it, in the tensor's type.
-void writeInChunks(const FileTensor &tensor, const Shard &shard,
+/// Writes each run of `shard` as `produce` gives it, in the target's type.
+void writeInChunks(const ByteSink &sink, const TensorInfo &target,
+                   const Shard &shard,
                    const std::function<void(Run, std::byte *)> &produce) {
   int64_t chunk = std::min<int64_t>(elementCount(shard.sizes), 1 << 16);
-  size_t width = sizeOf(tensor.info.dtype);
+  size_t width = sizeOf(target.dtype);
   std::vector<std::byte> buffer(chunk * width);
-  forEachRun(tensor.info.shape, shard, chunk, [&](Run run) {
+  forEachRun(target.shape, shard, chunk, [&](Run run) {
     produce(run, buffer.data());
-    tensor.file->write(tensor.info.offset + run.wholeIndex * width,
-                       std::span(buffer).first(run.count * width));
+    sink.write(target.offset + run.wholeIndex * width,
+               std::span(buffer).first(run.count * width));
   });
 }
 
@@ -99,33 +101,41 @@ void readShard(const FileTensor &tensor, const Shard &shard, fb::DType dtype,
   });
 }
 
+void writeShard(const ByteSink &sink, const TensorInfo &target,
+                const Shard &shard, fb::DType dtype, const void *data) {
+  const auto *bytes = static_cast<const std::byte *>(data);
+  size_t width = sizeOf(dtype);
+  if (dtype != target.dtype)
+    return writeInChunks(sink, target, shard, [&](Run run, std::byte *out) {
+      element::convert(dtype, bytes + run.shardIndex * width, target.dtype, out,
+                       run.count);
+    });
+  forEachRun(target.shape, shard, INT64_MAX, [&](Run run) {
+    sink.write(target.offset + run.wholeIndex * width,
+               {bytes + run.shardIndex * width, run.count * width});
+  });
+}
+
 void writeShard(const FileTensor &tensor, const Shard &shard,
                 const void *data) {
-  size_t width = sizeOf(tensor.info.dtype);
-  forEachRun(tensor.info.shape, shard, INT64_MAX, [&](Run run) {
-    tensor.file->write(
-        tensor.info.offset + run.wholeIndex * width,
-        {static_cast<const std::byte *>(data) + run.shardIndex * width,
-         run.count * width});
-  });
+  writeShard(tensor, shard, tensor.info.dtype, data);
 }
 
 void writeShard(const FileTensor &tensor, const Shard &shard, fb::DType dtype,
                 const void *data) {
-  if (dtype == tensor.info.dtype)
-    return writeShard(tensor, shard, data);
-  writeInChunks(tensor, shard, [&](Run run, std::byte *out) {
-    element::convert(dtype,
-                     static_cast<const std::byte *>(data) +
-                         run.shardIndex * sizeOf(dtype),
-                     tensor.info.dtype, out, run.count);
-  });
+  writeShard(*tensor.file, tensor.info, shard, dtype, data);
+}
+
+void copyTensor(const FileTensor &from, const ByteSink &sink,
+                const TensorInfo &target) {
+  writeInChunks(
+      sink, target, Shard::whole(target.shape), [&](Run run, std::byte *out) {
+        readElements(from, run.wholeIndex, run.count, target.dtype, out);
+      });
 }
 
 void copyTensor(const FileTensor &from, const FileTensor &to) {
-  writeInChunks(to, Shard::whole(to.info.shape), [&](Run run, std::byte *out) {
-    readElements(from, run.wholeIndex, run.count, to.info.dtype, out);
-  });
+  copyTensor(from, *to.file, to.info);
 }
 
 } // namespace hpc

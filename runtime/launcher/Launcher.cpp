@@ -1,5 +1,6 @@
 #include "runtime/launcher/Launcher.h"
 
+#include "runtime/launcher/OtherLaunchers.h"
 #include "runtime/support/Console.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
@@ -210,26 +211,17 @@ void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
 }
 
 void refuseOtherLaunchers() {
-  struct Launcher {
-    const char *name;
-    /// Set by the launcher alone, and not by a job script around it.
-    const char *marker;
-    const char *taskCount;
-  };
-  static constexpr auto launchers = std::to_array<Launcher>({
-      {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-      {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS"},
-      {"mpirun", "PMI_RANK", "PMI_SIZE"},
-      {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE"},
-  });
-  for (const Launcher &launcher : launchers) {
-    const char *tasks = std::getenv(launcher.taskCount);
-    if (std::getenv(launcher.marker) && tasks &&
-        std::strtol(tasks, nullptr, 10) > 1)
-      throw Error("started by {} as one of {} tasks, which is not supported; "
-                  "run hpc-run once, and it starts the ranks itself",
-                  launcher.name, tasks);
-  }
+  if (auto other = findOtherLauncher(); other && other->tasks > 1)
+    throw Error("started by {} as one of {} tasks, which is not supported; "
+                "run this program once, and it starts the ranks itself",
+                other->name, other->tasks);
+}
+
+void dieOf(Interrupted interrupted) {
+  std::fflush(nullptr);
+  std::signal(interrupted.signal, SIG_DFL);
+  std::raise(interrupted.signal);
+  _exit(128 + interrupted.signal);
 }
 
 } // namespace hpc

@@ -14,6 +14,9 @@ struct Interrupted {
   int signal;
 };
 
+/// Ends this process by the signal itself, so that a calling script stops too.
+[[noreturn]] void dieOf(Interrupted interrupted);
+
 struct LaunchOptions {
   const StopRequest *stopRequest = nullptr;
   /// Runs in the launcher once all ranks are forked.
@@ -36,8 +39,9 @@ void launchRanks(const CpuPlan &cpus, std::chrono::duration<double> timeout,
                  const std::function<void(int rank)> &rankMain,
                  const LaunchOptions &options = {});
 
-/// Throws an Error if this process is one of several that mpirun, srun or
-/// torchrun started: each would run the whole job, and write the same files.
+/// For a program that can only fork its ranks. Throws an Error if this process
+/// is one of several that mpirun, srun or torchrun started: each would run the
+/// whole job.
 void refuseOtherLaunchers();
 
 } // namespace hpc

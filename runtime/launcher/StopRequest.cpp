@@ -7,9 +7,14 @@
 namespace hpc {
 namespace {
 
-const StopRequest *listeningRequest = nullptr;
+std::atomic<const StopRequest *> listeningRequest = nullptr;
 
 } // namespace
+
+StopRequest::~StopRequest() {
+  if (listeningRequest == this)
+    listeningRequest = nullptr;
+}
 
 bool StopRequest::isMadeBy(int signal) {
   return std::ranges::find(signals, signal) != signals.end();
@@ -18,7 +23,10 @@ bool StopRequest::isMadeBy(int signal) {
 void StopRequest::catchSignals() const {
   listeningRequest = this;
   struct sigaction action{};
-  action.sa_handler = [](int signal) { listeningRequest->make(signal); };
+  action.sa_handler = [](int signal) {
+    if (const StopRequest *request = listeningRequest)
+      request->make(signal);
+  };
   action.sa_flags = SA_RESTART;
   for (int signal : terminationSignalsToHeed())
     if (isMadeBy(signal))

@@ -16,6 +16,12 @@ public:
   static constexpr std::array signals = {SIGINT, SIGTERM, SIGHUP};
   static bool isMadeBy(int signal);
 
+  StopRequest() = default;
+  StopRequest(const StopRequest &) = delete;
+  StopRequest &operator=(const StopRequest &) = delete;
+  /// Signals that it caught are ignored from then on.
+  ~StopRequest();
+
   void make(int signal) const { received[0] = signal; }
   /// The signal that asked the job to stop; zero if none has.
   [[nodiscard]] int signal() const { return received[0]; }

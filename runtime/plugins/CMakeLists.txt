@@ -5,3 +5,7 @@ target_link_libraries(hpc_aten_arguments PUBLIC hpc_artifact torch
 
 add_library(hpc_torch MODULE TorchPlugin.cpp)
 target_link_libraries(hpc_torch PRIVATE hpc_aten_arguments)
+
+add_library(hpc_store MODULE StorePlugin.cpp)
+target_link_libraries(hpc_store PRIVATE fmt::fmt torch)
+target_compile_options(hpc_store PRIVATE -O0)

@@ -17,6 +17,8 @@ namespace hpc {
 /// A symbolic link is followed, not replaced.
 class AtomicFile {
 public:
+  /// No file, for a rank that leaves the writing to another.
+  AtomicFile() = default;
   /// Throws an Error now if `path` cannot be written.
   explicit AtomicFile(std::string path);
 

@@ -10,6 +10,7 @@ namespace hpc {
 namespace {
 
 int impatientConsoles = 0;
+bool notesMuted = false;
 
 /// One write, so that the lines of several processes do not mix.
 void replaceLine(std::string_view text, std::string_view end) {
@@ -27,6 +28,9 @@ void replaceLine(std::string_view text, std::string_view end) {
 
 ImpatientConsole::ImpatientConsole() { ++impatientConsoles; }
 ImpatientConsole::~ImpatientConsole() { --impatientConsoles; }
+
+void muteNotes() { notesMuted = true; }
+bool notesAreMuted() { return notesMuted; }
 
 bool consoleIsTerminal() {
   static const bool isTerminal = [] {

@@ -24,9 +24,15 @@ public:
   ~ImpatientConsole();
 };
 
+/// For a rank whose notes would repeat those of rank 0: silences tell().
+void muteNotes();
+bool notesAreMuted();
+
 /// Prints a line that starts with "hpc-run: ".
 template <typename... Args>
 void tell(fmt::format_string<Args...> format, Args &&...args) {
+  if (notesAreMuted())
+    return;
   fmt::memory_buffer line;
   line.append(std::string_view("hpc-run: "));
   fmt::format_to(fmt::appender(line), format, std::forward<Args>(args)...);

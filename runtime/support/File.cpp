@@ -74,6 +74,13 @@ File File::openForReading(const std::string &path) {
   return file;
 }
 
+File File::duplicate() const {
+  int copy = fcntl(handle, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0)
+    failToWrite(name);
+  return {copy, name};
+}
+
 void File::read(uint64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     ssize_t count =

@@ -38,6 +38,9 @@ public:
   /// Refuses anything but a regular file.
   static File openForReading(const std::string &path);
 
+  /// Another descriptor of the same file.
+  [[nodiscard]] File duplicate() const;
+
   void read(uint64_t offset, std::span<std::byte> bytes) const;
   void write(uint64_t offset, std::span<const std::byte> bytes) const;
   void write(uint64_t offset, std::string_view text) const {

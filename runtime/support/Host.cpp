@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sched.h>
+#include <sys/utsname.h>
 
 namespace fs = std::filesystem;
 
@@ -56,6 +57,20 @@ std::vector<fs::path> cgroupFolders(const std::string &controller) {
 }
 
 } // namespace
+
+std::string hostName() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
+}
+
+std::string hostIdentity() {
+  // Names need not be unique, and containers with limits of their own share a
+  // kernel.
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return hostName() + ' ' + boot;
+}
 
 std::vector<int> allowedCpus() {
   CpuMask mask{};

@@ -4,9 +4,14 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace hpc {
+
+std::string hostName();
+/// The same for all processes that share this one's CPUs and memory.
+std::string hostIdentity();
 
 /// The CPUs this process may run on, with those of one socket, and of one
 /// core, side by side.

@@ -3,6 +3,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Shape.h"
+#include "runtime/support/SharedPool.h"
 #include "runtime/support/Text.h"
 
 #include <sys/mman.h>
@@ -33,8 +34,20 @@ Mapping Mapping::createPrivate(size_t size) {
   return mapping;
 }
 
-Mapping Mapping::createShared(size_t size) {
-  return {size, pageBytes, MAP_SHARED};
+Mapping Mapping::createShared(size_t size, SharedPool *pool) {
+  return pool ? pool->take(size) : Mapping(size, pageBytes, MAP_SHARED);
+}
+
+Mapping Mapping::ofFile(int descriptor, uint64_t offset, size_t size) {
+  void *address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                       descriptor, static_cast<off_t>(offset));
+  if (address == MAP_FAILED)
+    throw Error("cannot map {} of shared memory: {}; check `ulimit -v`",
+                describeBytes(size), lastSystemError());
+  Mapping mapping;
+  mapping.region = {address, Unmap{size}};
+  mapping.start = static_cast<std::byte *>(address);
+  return mapping;
 }
 
 void Mapping::discardFrom(size_t offset) const {

@@ -39,11 +39,14 @@ void compareCopies(const fb::ArtifactT &artifact, const fb::EntryT &entry,
       std::vector<int> replicas = grid.replicas(weight.sharding, rank);
       if (!isShared && replicas.size() == 1)
         continue;
-      uint64_t own =
-          window.stage != grid.stageOf(rank)
-              ? 0
-              : fingerprintOfShard(tensor.shape, grid.shardOf(weight, rank),
-                                   executor.weights().plain(window.weight));
+      uint64_t own = 0;
+      if (window.stage == grid.stageOf(rank))
+        executor.memory().read(
+            grid.shardOf(weight, rank), fb::DType::F32,
+            executor.weights().plain(window.weight),
+            [&](const Shard &piece, const std::byte *values) {
+              own += fingerprintOfShard(tensor.shape, piece, values);
+            });
       uint64_t first = team.sum(replicas.front() == rank ? own : 0);
       if (team.sum(own) != first * replicas.size() ||
           fingerprints.emplace(window.original, first).first->second != first)

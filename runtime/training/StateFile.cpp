@@ -144,15 +144,17 @@ void StateFile::begin(const File &file) const {
   file.write(0, header);
 }
 
-void StateFile::writeShare(const File &file, const Executor &executor,
+void StateFile::writeShare(const ByteSink &sink, const Executor &executor,
                            int rank) const {
   RankGrid grid(*artifact);
   WriteDealer dealer(rank);
   for (const auto &[name, item] : items) {
-    FileTensor target{&file, layout.at(name)};
+    const TensorInfo &target = layout.at(name);
     if (!item.locate) {
-      if (dealer.takes(grid.allRanks(), elementCount(target.info.shape)))
-        copyTensor(item.source, target);
+      if (dealsUntrained
+              ? dealer.takes(grid.allRanks(), elementCount(target.shape))
+              : rank == 0)
+        copyTensor(item.source, sink, target);
       continue;
     }
     for (TrainedWeight window : trained.at(item.tensor)) {
@@ -162,8 +164,11 @@ void StateFile::writeShare(const File &file, const Executor &executor,
       Shard shard = grid.shardOf(weight, rank);
       if (dealer.takes(grid.replicas(weight.sharding, rank),
                        elementCount(shard.shape)))
-        writeShard(target, shard, fb::DType::F32,
-                   item.locate(executor, window));
+        executor.memory().read(
+            shard, fb::DType::F32, item.locate(executor, window),
+            [&](const Shard &piece, const std::byte *values) {
+              writeShard(sink, target, piece, fb::DType::F32, values);
+            });
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/executor/Executor.h"
+#include "runtime/io/ByteSink.h"
 
 namespace hpc {
 
@@ -33,11 +34,15 @@ public:
   /// the shares are then read.
   void writeUntrained(const File &file);
   void keepUntrainedIn(const File &store);
+  /// For ranks that do not share that file or store: only rank 0's share has
+  /// what is not trained.
+  void leaveUntrainedToLead() { dealsUntrained = false; }
 
   /// Claims the disk space and writes the header. One process does this.
   void begin(const File &file) const;
   /// Between them, the ranks write each byte once.
-  void writeShare(const File &file, const Executor &executor, int rank) const;
+  void writeShare(const ByteSink &sink, const Executor &executor,
+                  int rank) const;
 
 private:
   /// Finds a rank's f32 shard of something that is laid out like a weight.
@@ -65,6 +70,7 @@ private:
   TensorInfos layout;
   std::string header;
   uint64_t fileBytes = 0;
+  bool dealsUntrained = true;
 };
 
 } // namespace hpc

@@ -10,8 +10,9 @@ void Trainer::resume(TrainingPosition from, const MomentSources &moments) {
   for (int index : weightsUpdatedBy(executor.stage())) {
     const fb::WeightT &weight = *artifact.weights[index];
     for (int i = 0; i < momentCount(training.optimizer); ++i)
-      readShard(moments.at(weight.tensor).at(i), grid.shardOf(weight, rank),
-                fb::DType::F32, executor.weights().moment(index, i));
+      executor.memory().load(moments.at(weight.tensor).at(i),
+                             grid.shardOf(weight, rank), fb::DType::F32,
+                             executor.weights().moment(index, i));
   }
 }
 
@@ -41,7 +42,7 @@ void Trainer::evaluate() {
 }
 
 float Trainer::readScalar(const fb::ViewT &view) const {
-  return *reinterpret_cast<const float *>(executor.dataOf(view));
+  return executor.memory().readScalar<float>(executor.dataOf(view));
 }
 
 } // namespace hpc

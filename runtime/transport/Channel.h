@@ -8,12 +8,12 @@ namespace hpc {
 
 /// A ring of bytes in shared memory, from one rank to one other. A message
 /// needs no header, as both know its size, and may be larger than the ring: it
-/// then flows through in pieces. Create it before forking the ranks.
+/// then flows through in pieces. Create it like a Staging.
 class Channel {
 public:
-  Channel(int sender, int receiver, size_t capacity)
-      : sender(sender), receiver(receiver), capacity(capacity), ring(capacity) {
-  }
+  Channel(int sender, int receiver, size_t capacity, SharedPool *pool = nullptr)
+      : sender(sender), receiver(receiver), capacity(capacity), ends(2, pool),
+        ring(capacity, pool) {}
 
   /// Both return how long they waited for the other rank.
   std::chrono::nanoseconds send(std::span<const std::byte> message,
@@ -36,7 +36,7 @@ private:
   int sender;
   int receiver;
   size_t capacity;
-  SharedArray<End> ends{2};
+  SharedArray<End> ends;
   SharedArray<std::byte> ring;
 };
 

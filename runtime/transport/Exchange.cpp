@@ -28,9 +28,9 @@ size_t chooseSlotBytes(int ranks) {
 
 } // namespace
 
-Staging::Staging(int ranks)
-    : ranks(ranks), slotSize(chooseSlotBytes(ranks)), counters(ranks),
-      slots(ranks * slotsPerRank * slotSize), waitNotices(ranks) {}
+Staging::Staging(int ranks, SharedPool *pool)
+    : ranks(ranks), slotSize(chooseSlotBytes(ranks)), counters(ranks, pool),
+      slots(ranks * slotsPerRank * slotSize, pool), waitNotices(ranks, pool) {}
 
 Exchange::Exchange(const Staging &staging, int rank, const Waiter &waiter)
     : staging(staging), rank(rank), waiter(waiter), seen(staging.rankCount()) {

@@ -26,8 +26,8 @@
 
 namespace hpc {
 
-/// The slots and counters of all ranks. Create it before forking them. Its
-/// size is bounded, whatever the tensors'.
+/// The slots and counters of all ranks. Create it before forking them, or in
+/// each from a pool. Its size is bounded, whatever the tensors'.
 class Staging {
 public:
   static constexpr int maxRanks = 1024;
@@ -39,7 +39,7 @@ public:
     std::array<uint32_t, slotsPerRank> published;
   };
 
-  explicit Staging(int ranks);
+  explicit Staging(int ranks, SharedPool *pool = nullptr);
 
   [[nodiscard]] int rankCount() const { return ranks; }
   [[nodiscard]] size_t slotBytes() const { return slotSize; }

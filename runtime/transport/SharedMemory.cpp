@@ -3,7 +3,8 @@
 // its place; a rank's own share never passes through a slot.
 #include "runtime/transport/SharedMemory.h"
 
-#include "runtime/support/Shape.h"
+#include "runtime/transport/Labels.h"
+#include "runtime/transport/Pieces.h"
 #include "runtime/transport/Reduce.h"
 
 #include <algorithm>
@@ -29,27 +30,23 @@ public:
         reduce(selectReducer(input.dtype, op.reduction)),
         input(static_cast<const std::byte *>(input.data)),
         output(static_cast<std::byte *>(output.data)), label(std::move(label)),
-        bytesSent(bytesSent), slots(group.size()), sources(group.size()) {
-    const TensorView &piece =
-        kind == fb::CollectiveKind::AllGather ? input : output;
-    size_t dim = kind == fb::CollectiveKind::AllReduce ? 0 : op.dim;
-    pieceBytes = byteCount(piece.dtype, piece.shape);
-    rowBytes = byteCount(piece.dtype, std::span(piece.shape).subspan(dim));
+        bytesSent(bytesSent), pieces(op, input, output, group.size()),
+        slots(group.size()), sources(group.size()) {
     // Whole cache lines if there is room, and else whole elements.
     shareBytes = exchange.slotBytes() / std::max<size_t>(group.size() - 1, 1);
     shareBytes -=
         shareBytes %
-        (shareBytes >= cacheLineBytes ? cacheLineBytes : sizeOf(piece.dtype));
+        (shareBytes >= cacheLineBytes ? cacheLineBytes : sizeOf(input.dtype));
   }
 
   void run() override {
     if (group.size() == 1)
-      std::memcpy(output, input, pieceBytes);
+      std::memcpy(output, input, pieces.bytes);
     else if (kind == fb::CollectiveKind::AllGather)
       inChunks(exchange.slotBytes(), &Collective::allGather);
     else if (kind == fb::CollectiveKind::ReduceScatter)
       inChunks(shareBytes, &Collective::reduceScatter);
-    else if (group.size() == 2 || pieceBytes <= maxSingleRoundBytes)
+    else if (group.size() == 2 || pieces.bytes <= maxSingleRoundBytes)
       inChunks(exchange.slotBytes(), &Collective::allReduceInOneRound);
     else
       inChunks(shareBytes * group.size(), &Collective::allReduceInTwoRounds);
@@ -57,23 +54,7 @@ public:
 
 private:
   void inChunks(size_t chunkBytes, void (Collective::*move)(size_t, size_t)) {
-    for (size_t start = 0; start < pieceBytes; start += chunkBytes)
-      (this->*move)(start, std::min(chunkBytes, pieceBytes - start));
-  }
-
-  /// The whole tensor is [rows, members, rowBytes], and a piece [rows,
-  /// rowBytes]. This cuts a piece's chunk at the ends of rows, and passes each
-  /// part's offset in the chunk, its offset in the whole for member 0, and its
-  /// size.
-  template <typename Visit>
-  void forEachRow(size_t start, size_t bytes, Visit visit) const {
-    size_t row = start / rowBytes;
-    size_t column = start % rowBytes;
-    for (size_t done = 0; done < bytes; ++row, column = 0) {
-      size_t length = std::min(rowBytes - column, bytes - done);
-      visit(done, row * group.size() * rowBytes + column, length);
-      done += length;
-    }
+    pieces.forEachChunk(chunkBytes, std::bind_front(move, this));
   }
 
   /// Where, in the slot of `sender`, the share meant for `receiver` lies.
@@ -96,9 +77,11 @@ private:
 
   void allGather(size_t start, size_t bytes) {
     auto place = [&](size_t member, const std::byte *chunk) {
-      forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
-        std::memcpy(output + whole + member * rowBytes, chunk + at, length);
-      });
+      pieces.forEachRow(start, bytes,
+                        [&](size_t at, size_t whole, size_t length) {
+                          std::memcpy(output + whole + member * pieces.rowBytes,
+                                      chunk + at, length);
+                        });
     };
     sendToAll(input + start, bytes);
     place(self, input + start);
@@ -109,21 +92,23 @@ private:
   void reduceScatter(size_t start, size_t bytes) {
     std::byte *slot = exchange.claim(group, {label});
     forEachPeer([&](size_t peer) {
-      forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
-        std::memcpy(slot + shareOffset(self, peer) + at,
-                    input + whole + peer * rowBytes, length);
-      });
+      pieces.forEachRow(
+          start, bytes, [&](size_t at, size_t whole, size_t length) {
+            std::memcpy(slot + shareOffset(self, peer) + at,
+                        input + whole + peer * pieces.rowBytes, length);
+          });
       bytesSent += bytes;
     });
     exchange.publish();
     forEachPeer([&](size_t peer) {
       slots[peer] = exchange.receive(group[peer]) + shareOffset(peer, self);
     });
-    forEachRow(start, bytes, [&](size_t at, size_t whole, size_t length) {
-      forEachPeer([&](size_t peer) { sources[peer] = slots[peer] + at; });
-      sources[self] = input + whole + self * rowBytes;
-      reduce(sources, output + start + at, length);
-    });
+    pieces.forEachRow(
+        start, bytes, [&](size_t at, size_t whole, size_t length) {
+          forEachPeer([&](size_t peer) { sources[peer] = slots[peer] + at; });
+          sources[self] = input + whole + self * pieces.rowBytes;
+          reduce(sources, output + start + at, length);
+        });
   }
 
   /// Every rank reduces everything.
@@ -176,24 +161,12 @@ private:
   std::byte *output;
   std::string label;
   uint64_t &bytesSent;
-  /// The smaller operand, and its part from the collective's dimension on.
-  size_t pieceBytes;
-  size_t rowBytes;
+  Pieces pieces;
   /// The part of a slot that each peer gets, when each gets its own.
   size_t shareBytes;
   /// Scratch space, with a pointer for each member.
   std::vector<const std::byte *> slots;
   std::vector<const std::byte *> sources;
-};
-
-/// Runs a function that moves one message.
-class Transfer final : public Kernel {
-public:
-  explicit Transfer(std::function<void()> move) : move(std::move(move)) {}
-  void run() override { move(); }
-
-private:
-  std::function<void()> move;
 };
 
 class SharedMemoryTransport final : public Transport {
@@ -223,20 +196,16 @@ public:
                                            const TensorView &input,
                                            const TensorView &output,
                                            std::string label) override {
-    fb::CollectiveT op;
-    op.kind = fb::CollectiveKind::AllReduce;
-    op.reduction = reduction;
-    return std::make_unique<Collective>(withEveryone(), everyone, rank, op,
-                                        input, output, std::move(label), sent);
+    return std::make_unique<Collective>(withEveryone(), everyone, rank,
+                                        allReduceOf(reduction), input, output,
+                                        std::move(label), sent);
   }
 
   std::unique_ptr<Kernel> prepareSend(int stage,
                                       const TensorView &input) override {
-    return std::make_unique<Transfer>(
+    return std::make_unique<FunctionKernel>(
         [this, &channel = links->channel(rank, grid.counterpart(rank, stage)),
-         message = bytesOf(input),
-         label = fmt::format("a send from stage {} to stage {}",
-                             grid.stageOf(rank), stage)] {
+         message = bytesOf(input), label = describeSend(grid, rank, stage)] {
           dawdle();
           idle += channel.send(message, waiter, {label});
           sent += message.size();
@@ -245,11 +214,10 @@ public:
 
   std::unique_ptr<Kernel> prepareReceive(int stage,
                                          const TensorView &output) override {
-    return std::make_unique<Transfer>(
+    return std::make_unique<FunctionKernel>(
         [this, &channel = links->channel(grid.counterpart(rank, stage), rank),
          message = bytesOf(output),
-         label = fmt::format("a receive of stage {} from stage {}",
-                             grid.stageOf(rank), stage)] {
+         label = describeReceive(grid, rank, stage)] {
           dawdle();
           idle += channel.receive(message, waiter, {label});
         });
@@ -257,6 +225,10 @@ public:
 
   void barrier(std::string_view label) override { meet({label}); }
   void awaitAll() override { meet({.hasTimeout = false}); }
+  void showAlive() override { waiter.showAlive(); }
+  std::vector<int> findSilentRanks() override {
+    return waiter.findSilentRanks();
+  }
 
   [[nodiscard]] uint64_t bytesSent() const override { return sent; }
   [[nodiscard]] std::chrono::nanoseconds timeIdle() const override {
@@ -264,11 +236,6 @@ public:
   }
 
 private:
-  static std::span<std::byte> bytesOf(const TensorView &view) {
-    return {static_cast<std::byte *>(view.data),
-            byteCount(view.dtype, view.shape)};
-  }
-
   Exchange &withEveryone() { return acrossStages ? *acrossStages : withStage; }
 
   void meet(Activity activity) {

@@ -34,8 +34,8 @@ std::map<Route, uint64_t> measureTraffic(const fb::ArtifactT &artifact,
 } // namespace
 
 StageLinks::StageLinks(const fb::ArtifactT &artifact, const fb::EntryT &entry,
-                       std::optional<uint64_t> stressSeed)
-    : everyone(RankGrid(artifact).rankCount()), stressSeed(stressSeed) {
+                       std::optional<uint64_t> stressSeed, SharedPool *pool)
+    : everyone(RankGrid(artifact).rankCount(), pool), stressSeed(stressSeed) {
   std::map<Route, uint64_t> traffic = measureTraffic(artifact, entry);
   std::map<int, size_t> routesByStage;
   for (const auto &[route, bytes] : traffic) {
@@ -52,7 +52,8 @@ StageLinks::StageLinks(const fb::ArtifactT &artifact, const fb::EntryT &entry,
     for (int rank = 0; rank < grid.meshSize(); ++rank) {
       int sender = grid.counterpart(rank, route.from);
       int receiver = grid.counterpart(rank, route.to);
-      channels.try_emplace({sender, receiver}, sender, receiver, capacity);
+      channels.try_emplace({sender, receiver}, sender, receiver, capacity,
+                           pool);
     }
   }
 }

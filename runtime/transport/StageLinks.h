@@ -8,14 +8,14 @@
 
 namespace hpc {
 
-/// The shared memory between the stages of a pipeline. Create it before forking
-/// the ranks. Its size is bounded, whatever the tensors'.
+/// The shared memory between the stages of a pipeline. Create it like a
+/// Staging. Its size is bounded, whatever the tensors'.
 class StageLinks {
 public:
   /// With a `stressSeed`, the channels are tiny and their users dawdle at
   /// random, to show that no result depends on buffering or timing.
   StageLinks(const fb::ArtifactT &artifact, const fb::EntryT &entry,
-             std::optional<uint64_t> stressSeed);
+             std::optional<uint64_t> stressSeed, SharedPool *pool = nullptr);
 
   /// One of the entry's Send calls must join the two ranks.
   [[nodiscard]] const Channel &channel(int sender, int receiver) const {

@@ -6,8 +6,10 @@
 
 namespace hpc {
 
-Team::Team(Transport &transport, const RankGrid &grid, int rank)
-    : transport(transport), self(rank), ranks(grid.rankCount()) {
+Team::Team(Transport &transport, const RankGrid &grid, int rank,
+           const Peers &peers)
+    : transport(transport), processes(peers), self(rank),
+      ranks(grid.rankCount()) {
   auto prepare = [&](auto &reduced, fb::Reduction reduction, fb::DType dtype) {
     auto count = static_cast<int64_t>(sizeof(reduced.own) / sizeOf(dtype));
     reduced.kernel = transport.prepareReduceAll(
@@ -21,6 +23,9 @@ Team::Team(Transport &transport, const RankGrid &grid, int rank)
 }
 
 void Team::together(const std::function<void()> &work) {
+  // No launcher of ours watches over peers, so they must watch each other.
+  if (processes.exist())
+    return processes.together(work);
   std::optional<std::string> failure;
   try {
     work();
@@ -38,6 +43,8 @@ void Team::together(const std::function<void()> &work) {
 }
 
 void Team::delegate(const std::function<void()> &work) {
+  if (processes.exist())
+    return processes.delegate(work);
   together([&] {
     if (self == 0)
       work();

@@ -1,30 +1,24 @@
 #pragma once
 
 #include "runtime/artifact/RankGrid.h"
-#include "runtime/support/Error.h"
-#include "runtime/transport/Transport.h"
+#include "runtime/transport/Peers.h"
 
 #include <array>
 
 namespace hpc {
 
-/// An Error that every rank throws at the same point, so all can go on after
-/// it.
-class TeamError : public Error {
-public:
-  using Error::Error;
-};
-
 /// Lets the ranks of all stages decide and fail as one. Each method is a
 /// collective.
 class Team {
 public:
-  Team(Transport &transport, const RankGrid &grid, int rank);
+  Team(Transport &transport, const RankGrid &grid, int rank,
+       const Peers &peers = Peers::none());
   Team(const Team &) = delete;
   Team &operator=(const Team &) = delete;
 
   [[nodiscard]] int rank() const { return self; }
   [[nodiscard]] int size() const { return ranks; }
+  [[nodiscard]] const Peers &peers() const { return processes; }
 
   /// Of the ranks' values; a sum wraps. Neither allocates.
   int64_t max(int64_t value) { return largest.reduce(value); }
@@ -50,6 +44,7 @@ private:
   };
 
   Transport &transport;
+  const Peers &processes;
   int self;
   int ranks;
   Reduced<int64_t> largest;

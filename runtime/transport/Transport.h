@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace hpc {
 
@@ -42,6 +43,13 @@ public:
   /// A barrier with no timeout, to follow work whose length nobody can tell,
   /// such as writing files.
   virtual void awaitAll() = 0;
+
+  /// For a rank that waits elsewhere, as for a GPU: tells the others that it is
+  /// not the late one. It is cheap enough to call on every poll.
+  virtual void showAlive() {}
+  /// After a timeout, the other ranks that neither wait in this transport nor
+  /// call showAlive(). It is no collective, and may take a few seconds.
+  virtual std::vector<int> findSilentRanks() { return {}; }
 
   /// All that this rank has sent; a byte counts once for each receiver.
   [[nodiscard]] virtual uint64_t bytesSent() const = 0;

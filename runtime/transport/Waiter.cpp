@@ -1,6 +1,6 @@
 #include "runtime/transport/Waiter.h"
 
-#include "runtime/support/Error.h"
+#include "runtime/transport/Labels.h"
 
 #include <cerrno>
 #include <climits>
@@ -71,10 +71,8 @@ void Waiter::sleep(SharedCounter &counter, uint64_t target, int peer,
   for (uint64_t seen = counter.value; seen < target; seen = counter.value) {
     notice.renewed = std::chrono::steady_clock::now();
     if (activity.hasTimeout && naps * napTime >= policy.timeout)
-      throw Error("timed out after {} s waiting for {} in {}; if it is only "
-                  "slow, raise --timeout",
-                  policy.timeout.count(), grid.describeRank(findLateRank(peer)),
-                  activity.label);
+      throw timeoutError(policy.timeout.count(),
+                         grid.describeRank(findLateRank(peer)), activity.label);
     if (futex(counter, FUTEX_WAIT, seen, &nap) != 0 && errno == ETIMEDOUT)
       ++naps;
   }
@@ -82,18 +80,36 @@ void Waiter::sleep(SharedCounter &counter, uint64_t target, int peer,
   notice.renewed = std::chrono::steady_clock::time_point();
 }
 
+bool Waiter::isRecent(std::chrono::steady_clock::time_point time) const {
+  return time != decltype(time)() &&
+         std::chrono::steady_clock::now() - time <= policy.timeout / 2;
+}
+
+void Waiter::showAlive() const {
+  notices[rank].shownAlive = std::chrono::steady_clock::now();
+}
+
+std::vector<int> Waiter::findSilentRanks() const {
+  std::vector<int> silent;
+  for (int peer = 0; peer < std::ssize(notices); ++peer)
+    if (peer != rank && !isRecent(notices[peer].renewed) &&
+        !isRecent(notices[peer].shownAlive))
+      silent.push_back(peer);
+  return silent;
+}
+
 /// The awaited peer may itself be waiting, and so on.
 int Waiter::findLateRank(int peer) const {
-  auto freshSince = std::chrono::steady_clock::now() - policy.timeout / 2;
   for (size_t hops = 0; hops < notices.size(); ++hops) {
     const WaitNotice &notice = notices[peer];
-    auto renewed = notice.renewed.load();
-    if (renewed == decltype(renewed)() || renewed < freshSince ||
-        notice.awaited == rank)
+    if (!isRecent(notice.renewed) || notice.awaited == rank)
       break;
     peer = notice.awaited;
   }
-  return peer;
+  if (!isRecent(notices[peer].shownAlive))
+    return peer;
+  std::vector<int> silent = findSilentRanks();
+  return silent.empty() ? peer : silent.front();
 }
 
 } // namespace hpc

@@ -23,6 +23,8 @@ struct WaitNotice {
   std::atomic<int> awaited;
   /// Renewed for as long as it sleeps; long past if it is working or stopped.
   std::atomic<std::chrono::steady_clock::time_point> renewed;
+  /// When it last said that it waits elsewhere, as for a GPU.
+  std::atomic<std::chrono::steady_clock::time_point> shownAlive;
 };
 
 struct WaitPolicy {
@@ -50,7 +52,12 @@ public:
   uint64_t await(SharedCounter &counter, uint64_t target, int peer,
                  Activity activity) const;
 
+  /// See Transport.
+  void showAlive() const;
+  [[nodiscard]] std::vector<int> findSilentRanks() const;
+
 private:
+  [[nodiscard]] bool isRecent(std::chrono::steady_clock::time_point time) const;
   [[nodiscard]] bool spin(const SharedCounter &counter, uint64_t target) const;
   void sleep(SharedCounter &counter, uint64_t target, int peer,
              Activity activity) const;

@@ -73,16 +73,9 @@ def test_a_bad_variable_is_named(refuse, variable):
     refuse(env={variable: "yes"}, match=f"{variable} is 'yes'")
 
 
-@pytest.mark.parametrize(
-    ("launcher", "env"),
-    [
-        ("mpirun", {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}),
-        ("srun", {"SLURM_STEP_NUM_TASKS": "2"}),
-        ("torchrun", {"TORCHELASTIC_RUN_ID": "job", "WORLD_SIZE": "2"}),
-    ],
-)
-def test_other_launchers_are_refused(refuse, launcher, env):
-    refuse(env=env, match=launcher)
+def test_a_part_of_a_launchers_environment_is_refused(refuse):
+    env = {"TORCHELASTIC_RUN_ID": "job", "WORLD_SIZE": "2"}
+    refuse(env=env, match="torchrun, but RANK is not set")
 
 
 def test_inputs_are_needed(split):

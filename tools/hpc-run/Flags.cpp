@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <span>
 
 namespace hpc {
 namespace {
@@ -106,6 +107,20 @@ public:
         ->type_name(type);
   }
 
+  /// `names` is indexed by Enum.
+  template <typename Enum, typename Target>
+  CLI::Option *choice(const char *flag, Target &target,
+                      std::span<const std::string_view> names,
+                      const char *help) {
+    return text(flag, "NAME", help,
+                [&target, names](const std::string &name) {
+                  target = static_cast<Enum>(std::ranges::find(names, name) -
+                                             names.begin());
+                })
+        ->check(CLI::IsMember(
+            std::vector<std::string>(names.begin(), names.end())));
+  }
+
   CLI::Option *toggle(const char *flag, bool &target, const char *help) {
     return app.add_flag(flag, target, help)->group(heading);
   }
@@ -145,10 +160,9 @@ void addGeneralFlags(FlagGroup add, RunOptions &options) {
   add.whole<int>("--threads", options.threads,
                  "For each rank (default: the usable cores, divided)", 1,
                  maxThreads);
-  add.text("--transport", "NAME",
-           "How ranks talk: auto or shm, which are alike",
-           [](const std::string &) {})
-      ->check(CLI::IsMember({"auto", "shm"}));
+  add.choice<TransportKind>(
+      "--transport", options.transport, transportNames,
+      "How ranks talk (default: auto, by the device and the launcher)");
   add.seconds("--timeout", options.timeoutSeconds,
               "The longest wait for a rank")
       ->capture_default_str();
@@ -182,13 +196,8 @@ void addOptimizerFlags(FlagGroup add, RunOptions &options) {
                   "Learning rate (default: 1e-3)");
   add.whole<int64_t>("--warmup", options.warmupSteps,
                      "Steps in which the rate rises to --lr (default: 0)", 0);
-  add.text("--lr-schedule", "NAME", "After the warm-up (default: constant)",
-           [&](const std::string &name) {
-             options.decay = static_cast<Decay>(
-                 std::ranges::find(decayNames, name) - decayNames.begin());
-           })
-      ->check(CLI::IsMember(
-          std::vector<std::string>(decayNames.begin(), decayNames.end())));
+  add.choice<Decay>("--lr-schedule", options.decay, decayNames,
+                    "After the warm-up (default: constant)");
   add.notNegative("--lr-min", options.minLearningRate,
                   "Where the schedule ends (default: 0)");
   add.notNegative("--weight-decay", options.weightDecay,

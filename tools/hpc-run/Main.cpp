@@ -46,10 +46,7 @@ int main(int argc, char **argv) {
   } catch (const CLI::ParseError &error) {
     return hpc::reportParseResult(app, error);
   } catch (const hpc::Interrupted &interrupted) {
-    // Die of the signal itself, so that a calling script stops too.
-    std::signal(interrupted.signal, SIG_DFL);
-    std::raise(interrupted.signal);
-    return 128 + interrupted.signal;
+    hpc::dieOf(interrupted);
   } catch (const std::exception &error) {
     std::fflush(stdout);
     hpc::tell("error: {}", error.what());
