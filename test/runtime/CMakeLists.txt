@@ -1,6 +1,10 @@
 find_package(GTest CONFIG REQUIRED GLOBAL)
 include(GoogleTest)
 
+add_library(hpc_transport_cases STATIC TransportCases.cpp)
+target_link_libraries(hpc_transport_cases PUBLIC hpc_ranks)
+target_compile_options(hpc_transport_cases PRIVATE -Og)
+
 add_executable(
   hpc-runtime-test ArtifactTest.cpp FilesTest.cpp Fixtures.cpp LauncherTest.cpp
                    RunTest.cpp TransportTest.cpp)
@@ -8,8 +12,8 @@ target_sources(hpc-runtime-test PRIVATE data/BatchesTest.cpp
                                         data/FormatsTest.cpp)
 target_link_libraries(hpc-runtime-test PRIVATE hpc_runtime GTest::gmock
                                                GTest::gtest_main)
-# The code under test is optimised; the tests only need to compile quickly.
-target_compile_options(hpc-runtime-test PRIVATE -O0)
+target_link_libraries(hpc-runtime-test PRIVATE hpc_transport_cases)
+hpc_build_unit_tests(hpc-runtime-test)
 gtest_discover_tests(hpc-runtime-test DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 120)
 
@@ -24,3 +28,4 @@ add_library(hpc_disk_faults MODULE DiskFaults.cpp)
 target_link_libraries(hpc_disk_faults PRIVATE ${CMAKE_DL_LIBS})
 
 add_subdirectory(kernels)
+add_subdirectory(mpi)

@@ -1,0 +1,83 @@
+#include "runtime/mpi/MpiTransport.h"
+
+#include "runtime/mpi/Collectives.h"
+#include "runtime/transport/Labels.h"
+
+namespace hpc::mpi {
+namespace {
+
+class MpiTransport final : public Transport {
+public:
+  MpiTransport(Messenger &messenger, RankGrid grid)
+      : messenger(messenger), grid(std::move(grid)), rank(messenger.rank()),
+        workspace{messenger} {}
+
+  std::unique_ptr<Kernel> prepare(const fb::CollectiveT &op,
+                                  const TensorView &input,
+                                  const TensorView &output,
+                                  std::string label) override {
+    return std::make_unique<Collective>(workspace, grid.group(op.axes, rank),
+                                        op, input, output, std::move(label));
+  }
+
+  std::unique_ptr<Kernel> prepareReduceAll(fb::Reduction reduction,
+                                           const TensorView &input,
+                                           const TensorView &output,
+                                           std::string label) override {
+    return std::make_unique<Collective>(workspace, grid.allRanks(),
+                                        allReduceOf(reduction), input, output,
+                                        std::move(label));
+  }
+
+  std::unique_ptr<Kernel> prepareSend(int stage,
+                                      const TensorView &input) override {
+    return std::make_unique<FunctionKernel>(
+        [this, peer = grid.counterpart(rank, stage), message = bytesOf(input),
+         label = describeSend(grid, rank, stage)] {
+          idle += messenger.sendBuffered(peer, message, {label});
+          workspace.bytesSent += message.size();
+        });
+  }
+
+  std::unique_ptr<Kernel> prepareReceive(int stage,
+                                         const TensorView &output) override {
+    return std::make_unique<FunctionKernel>(
+        [this, peer = grid.counterpart(rank, stage), message = bytesOf(output),
+         label = describeReceive(grid, rank, stage)] {
+          idle += messenger.receiveBuffered(peer, message, {label});
+        });
+  }
+
+  void barrier(std::string_view label) override { messenger.barrier({label}); }
+  void awaitAll() override {
+    messenger.barrier({"the wait for all ranks", /*hasTimeout=*/false});
+  }
+
+  void showAlive() override { messenger.showAlive(); }
+  std::vector<int> findSilentRanks() override {
+    return messenger.findSilentRanks();
+  }
+
+  [[nodiscard]] uint64_t bytesSent() const override {
+    return workspace.bytesSent;
+  }
+  [[nodiscard]] std::chrono::nanoseconds timeIdle() const override {
+    return std::chrono::duration_cast<std::chrono::nanoseconds>(idle);
+  }
+
+private:
+  Messenger &messenger;
+  RankGrid grid;
+  int rank;
+  Workspace workspace;
+  Seconds idle{};
+};
+
+} // namespace
+
+std::unique_ptr<Transport> createMpiTransport(Messenger &messenger,
+                                              const RankGrid &grid) {
+  return std::make_unique<MpiTransport>(messenger, grid);
+}
+
+} // namespace hpc::mpi
