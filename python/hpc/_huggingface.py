@@ -28,15 +28,23 @@ def without_cache(model: nn.Module) -> Iterator[None]:
         yield
 
 
-def load_config(source: str) -> Any:
-    """Reads the configuration of a causal language model, from the hub or a folder."""
+def import_transformers() -> Any:
     try:
         import transformers
     except ImportError:
         raise LoadError("transformers is missing; install hpc[huggingface]") from None
-    path = Path(source)
-    is_local = path.exists() or source.startswith((".", "/"))
-    if is_local and not (path / "config.json").is_file():
+    return transformers
+
+
+def is_local(source: str) -> bool:
+    """Whether `source` is meant as a path, and not as a name on the hub."""
+    return Path(source).exists() or source.startswith((".", "/"))
+
+
+def load_config(source: str) -> Any:
+    """Reads the configuration of a causal language model, from the hub or a folder."""
+    transformers = import_transformers()
+    if is_local(source) and not Path(source, "config.json").is_file():
         raise LoadError(f"{source} is not a folder with a config.json")
     try:
         config = transformers.AutoConfig.from_pretrained(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hpc._export import _replacing
-from hpc._huggingface import LoadError
+from hpc._huggingface import LoadError, import_transformers, is_local
 from hpc._text import Document, TextError
 
 #: llm.c's size. An .npy header is padded to it, so the format can be chosen last.
@@ -35,12 +35,8 @@ class Piece:
 
 
 def load_tokenizer(source: str) -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise LoadError("transformers is missing; install hpc[huggingface]") from None
-    path = Path(source)
-    if (path.exists() or source.startswith((".", "/"))) and not path.is_dir():
+    transformers = import_transformers()
+    if is_local(source) and not Path(source).is_dir():
         raise LoadError(f"{source} is not a folder; the tokenizer's name comes first")
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
