@@ -4,6 +4,7 @@
 #   make demo     export, compile and train a small model beside PyTorch
 #   make test     linters, then lit, unit and numerical tests
 #   make bench    benchmarks; ONLY=name picks one, BENCH_FLAGS go to the driver
+#   make gpu-kit  pack what a GPU host needs, into dist/
 #   make lint     linters alone
 #   make format   rewrite the sources in the project's style
 
@@ -19,7 +20,7 @@ unexport CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH C_INCLUDE_PATH \
 export PYTHONNOUSERSITE := 1
 export PATH := $(CURDIR)/build/bin:$(ENV)/bin:$(PATH)
 
-.PHONY: build demo test bench lint format toolchain tidy-toolchain
+.PHONY: build demo test bench gpu-kit lint format toolchain tidy-toolchain
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -33,6 +34,9 @@ test: build tidy-toolchain
 
 bench: build
 	@$(PYTHON) -m benchmarks $(ONLY) $(BENCH_FLAGS)
+
+gpu-kit: build
+	@$(PYTHON) -m scripts.gpu_kit
 
 # clang-tidy needs the generated headers.
 lint: build tidy-toolchain

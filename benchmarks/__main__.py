@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 
+from benchmarks.gpu import measure_gpu
 from benchmarks.harness import ROOT, BenchmarkError, Settings
 from benchmarks.machine import Machine, measure_machine
 from benchmarks.report import Comparison
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import GPU_WORKLOADS, WORKLOADS
+
+BY_DEVICE = {"cpu": WORKLOADS, "cuda": GPU_WORKLOADS}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,8 +26,10 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__,
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
+    parser.add_argument("workloads", nargs="*", help="which to run; by default all")
+    parser.add_argument("--device", choices=BY_DEVICE, default="cpu", help="where")
     parser.add_argument(
-        "workloads", nargs="*", default=list(WORKLOADS), help="which to run"
+        "--prepared", type=Path, help="a GPU kit's artifacts, in place of hpc-opt"
     )
     parser.add_argument("--rounds", type=int, default=7, help="turns for each side")
     parser.add_argument("--steps", type=int, default=7, help="timed steps in a turn")
@@ -36,8 +41,12 @@ def parse_arguments() -> argparse.Namespace:
         "--tables", action="store_true", help="run nothing; print --json's tables"
     )
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
-        parser.error(f"no workload {unknown[0]}; choose from {', '.join(WORKLOADS)}")
+    known = BY_DEVICE[arguments.device]
+    arguments.workloads = arguments.workloads or list(known)
+    if unknown := [name for name in arguments.workloads if name not in known]:
+        parser.error(f"no workload {unknown[0]}; choose from {', '.join(known)}")
+    if arguments.prepared and (arguments.device != "cuda" or arguments.scale != 1):
+        parser.error("--prepared artifacts are for --device cuda at --scale 1")
     if not all(
         value > 0 for value in (arguments.rounds, arguments.steps, arguments.scale)
     ):
@@ -49,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_workloads(arguments: argparse.Namespace) -> None:
     cores = len(os.sched_getaffinity(0))
-    machine = measure_machine(cores)
+    machine = measure_gpu() if arguments.device == "cuda" else measure_machine(cores)
     print(f"{machine}. PyTorch {torch.__version__}.", flush=True)
     results: dict[str, Any] = {
         "machine": asdict(machine),
@@ -60,9 +69,14 @@ def run_workloads(arguments: argparse.Namespace) -> None:
     for name in arguments.workloads:
         with tempfile.TemporaryDirectory(prefix="hpc-bench-") as scratch:
             settings = Settings(
-                arguments.rounds, arguments.steps, arguments.scale, cores, Path(scratch)
+                arguments.rounds,
+                arguments.steps,
+                arguments.scale,
+                cores,
+                Path(scratch),
+                arguments.prepared and arguments.prepared.resolve(),
             )
-            for comparison in WORKLOADS[name](settings, machine):
+            for comparison in BY_DEVICE[arguments.device][name](settings, machine):
                 print(f"\n{comparison}\n", flush=True)
                 results["workloads"].setdefault(name, []).append(comparison.as_json())
                 arguments.json.write_text(json.dumps(results, indent=2) + "\n")

@@ -38,6 +38,8 @@ class Settings:
     scale: float
     cores: int
     scratch: Path
+    #: Artifacts that were compiled elsewhere, for a host without hpc-opt.
+    prepared: Path | None = None
 
     def scaled(self, size: int, multiple_of: int = 1) -> int:
         return max(1, round(size * self.scale / multiple_of)) * multiple_of

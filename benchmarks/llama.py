@@ -72,7 +72,7 @@ class LlamaCase:
 
 def make_llama(settings: Settings, precision: str) -> LlamaCase:
     torch.manual_seed(0)
-    config = _scaled(LLAMA, settings)
+    config = scaled_config(LLAMA, settings)
     shape = (settings.scaled(4), settings.scaled(256, multiple_of=2))
     inputs = {"input_ids": torch.randint(config.vocab_size, shape)}
     return LlamaCase(config, Llama(config).to(DTYPES[precision]).eval(), inputs)
@@ -80,33 +80,37 @@ def make_llama(settings: Settings, precision: str) -> LlamaCase:
 
 def make_llama_training(settings: Settings, ranks: int = 1) -> LlamaCase:
     """Every size divides among `ranks`."""
-    config = _scaled(LLAMA, settings, ranks)
+    config = scaled_config(LLAMA, settings, ranks)
     batch = settings.scaled(4, multiple_of=ranks)
-    return _training(config, Llama, batch, settings.scaled(256, multiple_of=2))
+    return make_training(config, Llama, batch, settings.scaled(256, multiple_of=2))
 
 
 def make_pipeline_training(
     settings: Settings, parts: int, microbatches: int
 ) -> LlamaCase:
     """llama-train, with enough layers for the parts and rows for micro-batches."""
-    config = _scaled(LLAMA, settings)
+    config = scaled_config(LLAMA, settings)
     config = replace(config, num_layers=max(config.num_layers, parts))
     batch = settings.scaled(4, multiple_of=microbatches)
-    return _training(config, Llama, batch, settings.scaled(256, multiple_of=2))
+    return make_training(config, Llama, batch, settings.scaled(256, multiple_of=2))
 
 
 def make_tiny_training(settings: Settings) -> LlamaCase:
     sequence = settings.scaled(32, multiple_of=2)
-    return _training(_scaled(TINY, settings), Llama, settings.scaled(2), sequence)
+    return make_training(
+        scaled_config(TINY, settings), Llama, settings.scaled(2), sequence
+    )
 
 
 def make_smol_training(settings: Settings) -> LlamaCase:
     sequence = settings.scaled(512, multiple_of=2)
-    config = _scaled(SMOL, settings)
-    return _training(config, _huggingface_llama, settings.scaled(2), sequence)
+    config = scaled_config(SMOL, settings)
+    return make_training(config, _huggingface_llama, settings.scaled(2), sequence)
 
 
-def _scaled(config: LlamaConfig, settings: Settings, ranks: int = 1) -> LlamaConfig:
+def scaled_config(
+    config: LlamaConfig, settings: Settings, ranks: int = 1
+) -> LlamaConfig:
     return replace(
         config,
         vocab_size=settings.scaled(config.vocab_size, ranks),
@@ -116,7 +120,7 @@ def _scaled(config: LlamaConfig, settings: Settings, ranks: int = 1) -> LlamaCon
     )
 
 
-def _training(
+def make_training(
     config: LlamaConfig,
     build: Callable[[LlamaConfig], nn.Module],
     batch: int,

@@ -64,7 +64,10 @@ class Compiled:
         path = self.folder / "stats.json"
         run(*self.command, "--bench", steps, "--stats", path, *self.timing_flags)
         stats = json.loads(path.read_text())
-        peak_bytes = sum(rank["peak_rss_bytes"] for rank in stats["ranks"])
+        peak_bytes = sum(
+            rank.get("device_bytes") or rank["peak_rss_bytes"]
+            for rank in stats["ranks"]
+        )
         self.facts["peak_mb"] = peak_bytes / 1e6
         self.stats.append(stats)
         return stats["median_ms"]
@@ -86,3 +89,11 @@ class Trained(Compiled):
         run(*self.command, "--steps", CHECKED_STEPS, "--log", log)
         lines = log.read_text().splitlines()
         return named_losses(json.loads(line)["loss"] for line in lines)
+
+
+class Prepared(Trained):
+    """A training step that is compiled already."""
+
+    def __init__(self, folder: Path, artifact: Path, *flags: object) -> None:
+        self.folder, self.stats, self.facts = folder, [], {}
+        self.command = [BIN / "hpc-run", artifact, *flags]

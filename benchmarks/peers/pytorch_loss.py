@@ -18,7 +18,8 @@ class LossOnly(nn.Module):
 def differentiate(
     module: nn.Module, inputs: dict[str, Tensor], autocast: bool = False
 ) -> Tensor:
-    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+    device = next(iter(inputs.values())).device.type
+    with torch.autocast(device, torch.bfloat16, enabled=autocast):
         loss = module(inputs)
     loss.backward()
     return loss.detach()

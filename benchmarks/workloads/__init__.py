@@ -7,11 +7,14 @@ from benchmarks.machine import Machine
 from benchmarks.report import Comparison
 from benchmarks.workloads.collectives import collectives
 from benchmarks.workloads.compile_time import compile_time
+from benchmarks.workloads.gpu_llama import gpu_llama_train
 from benchmarks.workloads.llama_forward import llama_forward
 from benchmarks.workloads.split import split
 from benchmarks.workloads.training import llama_train, smol_train, tiny_train
 
-WORKLOADS: dict[str, Callable[[Settings, Machine], Iterator[Comparison]]] = {
+Workload = Callable[[Settings, Machine], Iterator[Comparison]]
+
+WORKLOADS: dict[str, Workload] = {
     "llama-forward": llama_forward,
     "llama-train": llama_train,
     "tiny-train": tiny_train,
@@ -20,3 +23,4 @@ WORKLOADS: dict[str, Callable[[Settings, Machine], Iterator[Comparison]]] = {
     "collectives": collectives,
     "compile": compile_time,
 }
+GPU_WORKLOADS: dict[str, Workload] = {"llama-train": gpu_llama_train}

@@ -4,7 +4,6 @@ import copy
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-import pytest
 import torch
 
 from hpc.testing import TOLERANCE, named_outputs, relative_error
@@ -178,14 +177,22 @@ def _weight_faults(run, expected, model, recipe, tolerance):
             yield f"weight {name} is off by {error:.3g}; it moved by {change:.3g}"
 
 
+def _agree(actual, expected, tolerance):
+    """Without pytest, which a GPU host may lack. A log has null for NaN."""
+    return all(
+        mine is not None and abs(mine - theirs) <= tolerance * abs(theirs)
+        for mine, theirs in zip(actual, expected, strict=True)
+    )
+
+
 def assert_same_run(run, expected, model, recipe, tolerance=TOLERANCE[torch.float32]):
     """Compares the log, gradients, outputs and weights; `model` is the start."""
     assert run.column("step") == expected.column("step")
-    assert run.column("lr") == pytest.approx(expected.column("lr"), rel=1e-6)
+    assert _agree(run.column("lr"), expected.column("lr"), 1e-6), run.column("lr")
     faults = [
         f"{key} is {run.column(key)}, not {expected.column(key)}"
         for key in ("loss", "grad_norm")
-        if run.column(key) != pytest.approx(expected.column(key), rel=tolerance)
+        if not _agree(run.column(key), expected.column(key), tolerance)
     ]
     faults += _gradient_faults(run, expected, model, tolerance)
     if run.outputs is not None:

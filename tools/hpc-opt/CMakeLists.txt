@@ -1,4 +1,3 @@
-find_package(CLI11 CONFIG REQUIRED)
 find_package(Torch REQUIRED)
 
 add_executable(hpc-opt Flags.cpp Main.cpp)

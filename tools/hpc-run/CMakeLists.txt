@@ -1,5 +1,3 @@
-find_package(CLI11 CONFIG REQUIRED)
-
 add_executable(hpc-run Flags.cpp Main.cpp)
 target_compile_definitions(hpc-run PRIVATE HPC_VERSION=${HPC_VERSION_LITERAL})
 # Parsing flags takes no time, and CLI11 is slow to optimise.
