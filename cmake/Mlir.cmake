@@ -41,6 +41,8 @@ function(hpc_mlir_library name)
   add_library(${name} STATIC ${ARGN} ${HPC_TABLEGEN_OUTPUTS})
   target_link_libraries(${name} PUBLIC hpc_mlir)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ${HPC_UNITY}
+                                           UNITY_BUILD_BATCH_SIZE 16)
   if(name STREQUAL "hpc_dialect")
     target_precompile_headers(${name} PRIVATE
                               ${HPC_SOURCE_DIR}/cmake/MlirPrecompiled.h)

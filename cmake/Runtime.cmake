@@ -10,6 +10,8 @@ function(hpc_build_quickly target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   target_precompile_headers(${target} PRIVATE
                             ${HPC_SOURCE_DIR}/cmake/RuntimePrecompiled.h)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HPC_UNITY}
+                                             UNITY_BUILD_BATCH_SIZE 16)
   if(arg_EXCEPT)
     set_source_files_properties(
       ${arg_EXCEPT} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>
@@ -20,6 +22,7 @@ endfunction()
 # The code under test is optimised; the tests only need to compile quickly.
 function(hpc_build_unit_tests target)
   target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HPC_UNITY})
   target_precompile_headers(
     ${target} PRIVATE ${HPC_SOURCE_DIR}/cmake/RuntimePrecompiled.h
     <gmock/gmock.h>)

@@ -16,6 +16,9 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+# Most of a file's time goes into headers and their templates.
+option(HPC_UNITY "Compile files in batches: a first build is much quicker" ON)
+
 find_program(HPC_CCACHE ccache)
 if(HPC_CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${HPC_CCACHE})

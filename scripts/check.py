@@ -27,7 +27,7 @@ class Step:
 
 
 def cpp_files() -> list[str]:
-    return [str(path) for path in sources(".h", ".cpp")]
+    return [str(path) for path in sources(".h", ".cpp", ".cu")]
 
 
 def formatters() -> list[Step]:
@@ -48,36 +48,24 @@ def linters(jobs: int) -> list[Step]:
     ]
 
 
-def suites(jobs: int) -> list[Step]:
-    def suite(name: str, report_flag: str, *arguments: str) -> Step:
+def suites() -> list[Step]:
+    """Each keeps about one core busy. The longest come first, to end together."""
+
+    def suite(name: str, report_flag: str, *command: str) -> Step:
         report = REPORTS / f"{name}.xml"
-        return Step(name, [tool(name), *arguments, report_flag, str(report)], report)
+        program, *arguments = command
+        return Step(name, [tool(program), *arguments, report_flag, str(report)], report)
 
+    def pytest(name: str, *selection: str) -> Step:
+        return suite(name, "--junit-xml", "pytest", "-q", *selection)
+
+    large = ("numerical", "runtime", "cuda")
+    ctest = ("--test-dir", str(BUILD), "--output-on-failure", "--timeout", "300")
     return [
-        suite("lit", "--xunit-xml-output", "-sv", f"-j{jobs}", "test"),
-        suite(
-            "ctest",
-            "--output-junit",
-            "--test-dir",
-            str(BUILD),
-            "--output-on-failure",
-            "--timeout",
-            "300",
-        ),
-    ]
-
-
-def pytest_halves() -> list[Step]:
-    """Most tests keep one core busy, so two halves of equal length run at once."""
-
-    def half(name: str, selection: str) -> Step:
-        report = REPORTS / f"{name}.xml"
-        command = [tool("pytest"), "-q", selection, f"--junit-xml={report}"]
-        return Step(name, command, report)
-
-    return [
-        half("numerical", "test/numerical"),
-        half("pytest", "--ignore=test/numerical"),
+        *(pytest(name, f"test/{name}") for name in large),
+        pytest("pytest", *(f"--ignore=test/{name}" for name in large)),
+        suite("ctest", "--output-junit", "ctest", *ctest),
+        suite("lit", "--xunit-xml-output", "lit", "-sv", "-j1", "test"),
     ]
 
 
@@ -141,7 +129,7 @@ def main() -> int:
     steps = formatters() if arguments.what == "format" else linters(arguments.jobs)
     groups = [[step] for step in steps]
     if arguments.what == "test":
-        groups += [*([step] for step in suites(arguments.jobs)), pytest_halves()]
+        groups.append(suites())
 
     total: Counter[str] = Counter()
     verdicts = []
