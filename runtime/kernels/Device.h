@@ -70,6 +70,8 @@ struct UpdateOperands {
   std::vector<TensorView> moments;
 };
 
+struct ExpertCall;
+
 /// Operands follow the contracts in Artifact.fbs. Kernels and packed weights
 /// must not outlive their device, and kernels run one at a time.
 class Device {
@@ -122,6 +124,10 @@ public:
   virtual std::unique_ptr<Kernel> prepareUpdate(fb::Optimizer optimizer,
                                                 const UpdateOperands &operands,
                                                 const OptimizerStep &step) = 0;
+  /// A Moe or a MoeBackward. Null if the device has no such kernel.
+  virtual std::unique_ptr<Kernel> prepareExperts(const ExpertCall &call) {
+    return nullptr;
+  }
 
   /// For the kernels that run from now on; 0 at first. Generated kernels get it
   /// after their coordinates.
