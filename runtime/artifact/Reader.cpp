@@ -117,9 +117,12 @@ ArtifactFile::ArtifactFile(const std::string &path)
 }
 
 void ArtifactFile::requireRunnableHere() const {
+  // Each rank judges its own GPU, once it has been started.
+  if (contents.device == "cuda")
+    return;
   if (contents.device != "cpu")
     throw Error("'{}' was compiled for the device '{}', and this hpc-run has "
-                "only cpu; compile it again with --device cpu",
+                "only cpu and cuda; compile it again with one of those",
                 path(), contents.device);
   std::optional<Isa> needed = parseIsa(contents.arch);
   Isa available = hostIsa();

@@ -1,5 +1,6 @@
 #include "runtime/artifact/Validate.h"
 
+#include "runtime/artifact/CudaArch.h"
 #include "runtime/artifact/Entries.h"
 #include "runtime/artifact/RankGrid.h"
 #include "runtime/artifact/Require.h"
@@ -63,6 +64,8 @@ public:
   void run() {
     require(artifact.code == -1 || isIndexInto(artifact.code, artifact.blobs),
             "its code is in no blob");
+    require(artifact.device != "cuda" || parseCudaArch(artifact.arch),
+            "its GPU architecture is not named like sm_90");
     require(!artifact.entries.empty(), "it has no entry point");
     require(artifact.microbatches >= 1, "it has no micro-batch");
     for (const auto &entry : artifact.entries)

@@ -34,6 +34,16 @@ bool isTiledBy(Dims whole, const Dims &piece, int dim, int64_t count) {
   return whole == piece;
 }
 
+void checkGenerated(const fb::GeneratedT &op, const fb::ArtifactT &artifact) {
+  constexpr int maxThreadsInBlock = 1024;
+  require(artifact.code >= 0 && op.rows >= 0,
+          "it has no code, or a negative number of rows");
+  require(artifact.device != "cuda" ||
+              (op.blocks >= 1 && op.blocks <= INT32_MAX && op.threads >= 1 &&
+               op.threads <= maxThreadsInBlock),
+          "no GPU can launch its blocks and threads");
+}
+
 void checkMatmul(const fb::CallT &call) {
   checkArity(call, 2, 1);
   const fb::ViewT &lhs = *call.inputs[0];
@@ -166,8 +176,7 @@ void checkTransfer(const fb::ViewT &view, int stage,
 void checkOperands(const fb::CallT &call, const fb::ArtifactT &artifact) {
   switch (call.op.type) {
   case fb::Op::Generated:
-    return require(artifact.code >= 0 && call.op.AsGenerated()->rows >= 0,
-                   "it has no code, or a negative number of rows");
+    return checkGenerated(*call.op.AsGenerated(), artifact);
   case fb::Op::Matmul:
     return checkMatmul(call);
   case fb::Op::Attention:

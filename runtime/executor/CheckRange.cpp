@@ -1,6 +1,5 @@
 #include "runtime/executor/CheckRange.h"
 
-#include "runtime/support/Error.h"
 #include "runtime/support/Shape.h"
 
 namespace hpc {
@@ -16,11 +15,7 @@ public:
   void run() override {
     for (int64_t value : values)
       if ((value < op.lower || value >= op.upper) && op.ignored != value)
-        throw Error("{} holds {}, which is out of range: expected a value in "
-                    "[{}, {}){}; check that the data, such as the tokenizer's "
-                    "vocabulary, fits this model",
-                    op.subject, value, op.lower, op.upper,
-                    op.ignored ? fmt::format(" or {}", *op.ignored) : "");
+        throw describeOutOfRange(op, value);
   }
 
 private:

@@ -3,6 +3,7 @@
 #include "runtime/artifact/Describe.h"
 #include "runtime/executor/CheckRange.h"
 #include "runtime/executor/MemoryPlan.h"
+#include "runtime/executor/StepCalls.h"
 #include "runtime/executor/TorchFallback.h"
 #include "runtime/support/Error.h"
 
@@ -10,15 +11,18 @@ namespace hpc {
 
 Executor::Executor(const ArtifactFile &artifact, const fb::EntryT &entry,
                    int rank, int threads, const TensorSources &sources,
-                   Transport &transport, bool evaluates)
+                   Transport &transport, bool evaluates,
+                   Accelerator *accelerator)
     : ownStage(stageAt(entry, RankGrid(artifact.table()).stageOf(rank))),
       threads(threads), transport(transport),
       coordinates(RankGrid(artifact.table()).coordinates(rank)),
-      device(createCpuDevice(threads)),
-      rankWeights(artifact.table(), ownStage, rank, sources, *device),
-      arena(Mapping::createPrivate(plannedArenaBytes(ownStage, evaluates))) {
+      cpu(accelerator ? nullptr : createCpuDevice(threads)),
+      device(accelerator ? *accelerator : *cpu), rankMemory(accelerator),
+      rankWeights(artifact.table(), ownStage, rank, sources, device,
+                  rankMemory),
+      arena(accelerator, plannedArenaBytes(ownStage, evaluates)) {
   if (std::vector<std::byte> code = artifact.readCode(); !code.empty())
-    device->loadCode(code);
+    device.loadCode(code);
   int microbatches = artifact.table().microbatches;
   program.emplace(prepare(ownStage, microbatches));
   if (evaluates && evaluationOf(ownStage))
@@ -45,9 +49,17 @@ Executor::bind(const std::vector<std::unique_ptr<fb::ViewT>> &views,
 }
 
 Program Executor::prepare(const fb::EntryT &source, int microbatches) {
-  return {source, microbatches, *device, arena.data(),
+  return {source,
+          microbatches,
+          device,
+          arena.data(),
           [this](const fb::CallT &call, int microbatch) {
             return prepare(call, microbatch);
+          },
+          rankMemory,
+          [this](const fb::CallT &call, int microbatch) {
+            return describeForSchedule(call, bind(call.inputs, microbatch),
+                                       bind(call.outputs, microbatch));
           }};
 }
 
@@ -55,32 +67,35 @@ std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call,
                                           int microbatch) {
   std::vector<TensorView> inputs = bind(call.inputs, microbatch);
   std::vector<TensorView> outputs = bind(call.outputs, microbatch);
+  Accelerator *accelerator = rankMemory.accelerator();
   switch (call.op.type) {
   case fb::Op::Generated: {
     const fb::GeneratedT &op = *call.op.AsGenerated();
     inputs.insert(inputs.end(), outputs.begin(), outputs.end());
-    return device->prepareGenerated(op.symbol, op.rows, inputs, coordinates);
+    if (accelerator)
+      return accelerator->prepareLaunch(op, inputs, coordinates);
+    return device.prepareGenerated(op.symbol, op.rows, inputs, coordinates);
   }
   case fb::Op::Matmul:
     return prepareMatmul(call, inputs, outputs[0]);
   case fb::Op::Attention: {
     const fb::AttentionT &op = *call.op.AsAttention();
     if (outputs.size() == 2)
-      return device->prepareAttentionForward(inputs, outputs[0], outputs[1],
-                                             op.scale, op.causal);
-    return device->prepareAttention(inputs, outputs[0], op.scale, op.causal);
+      return device.prepareAttentionForward(inputs, outputs[0], outputs[1],
+                                            op.scale, op.causal);
+    return device.prepareAttention(inputs, outputs[0], op.scale, op.causal);
   }
   case fb::Op::AttentionBackward: {
     const fb::AttentionBackwardT &op = *call.op.AsAttentionBackward();
-    return device->prepareAttentionBackward(inputs, outputs, op.scale,
-                                            op.causal);
+    return device.prepareAttentionBackward(inputs, outputs, op.scale,
+                                           op.causal);
   }
   case fb::Op::ScatterAdd:
-    return device->prepareScatterAdd(inputs[0], inputs[1], outputs[0],
-                                     call.op.AsScatterAdd()->accumulate);
+    return device.prepareScatterAdd(inputs[0], inputs[1], outputs[0],
+                                    call.op.AsScatterAdd()->accumulate);
   case fb::Op::Collect:
-    return device->prepareCollect(inputs[0], outputs[0],
-                                  call.op.AsCollect()->dim);
+    return device.prepareCollect(inputs[0], outputs[0],
+                                 call.op.AsCollect()->dim);
   case fb::Op::Update:
     return prepareUpdate(call.outputs[0]->weight, inputs, outputs[0]);
   case fb::Op::Collective:
@@ -91,10 +106,12 @@ std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call,
   case fb::Op::Receive:
     return transport.prepareReceive(call.op.AsReceive()->stage, outputs[0]);
   case fb::Op::CheckRange:
+    if (accelerator)
+      return accelerator->prepareCheckRange(*call.op.AsCheckRange(), inputs[0]);
     return prepareCheckRange(*call.op.AsCheckRange(), inputs[0]);
   case fb::Op::Aten:
     return prepareTorchFallback(*call.op.AsAten(), inputs, outputs, threads,
-                                describeCall(call));
+                                describeCall(call), accelerator);
   case fb::Op::NONE:
     break;
   }
@@ -106,12 +123,12 @@ Executor::prepareMatmul(const fb::CallT &call,
                         std::span<const TensorView> inputs,
                         const TensorView &out) {
   if (call.op.AsMatmul()->accumulate)
-    return device->prepareMatmulAdd(inputs[0], inputs[1], out);
+    return device.prepareMatmulAdd(inputs[0], inputs[1], out);
   const fb::ViewT &rhs = *call.inputs[1];
   if (rhs.space == fb::Space::Weight && rankWeights.packed(rhs.weight))
-    return device->prepareMatmul(inputs[0], *rankWeights.packed(rhs.weight),
-                                 out);
-  return device->prepareMatmul(inputs[0], inputs[1], out);
+    return device.prepareMatmul(inputs[0], *rankWeights.packed(rhs.weight),
+                                out);
+  return device.prepareMatmul(inputs[0], inputs[1], out);
 }
 
 std::unique_ptr<Kernel>
@@ -121,7 +138,7 @@ Executor::prepareUpdate(int weight, std::span<const TensorView> inputs,
   UpdateOperands operands{inputs[0], inputs[1], inputs[2], out};
   for (int i = 0; i < momentCount(optimizer); ++i)
     operands.moments.emplace_back(out).data = rankWeights.moment(weight, i);
-  return device->prepareUpdate(optimizer, operands, optimizerStep);
+  return device.prepareUpdate(optimizer, operands, optimizerStep);
 }
 
 } // namespace hpc

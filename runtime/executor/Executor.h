@@ -17,15 +17,18 @@ public:
 
   /// Starts threads. `transport` must outlive the executor. Only if it
   /// `evaluates` does it prepare the entry's evaluation, and make room for it.
+  /// An `accelerator` takes the CPU's place, and must outlive it too.
   Executor(const ArtifactFile &artifact, const fb::EntryT &entry, int rank,
            int threads, const TensorSources &sources, Transport &transport,
-           bool evaluates = false);
+           bool evaluates = false, Accelerator *accelerator = nullptr);
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
   /// The part of the entry that this rank runs: all of it, unless it has
   /// stages.
   [[nodiscard]] const fb::EntryT &stage() const { return ownStage; }
+  /// The way to what dataOf() and weights() point at.
+  [[nodiscard]] const RankMemory &memory() const { return rankMemory; }
   [[nodiscard]] std::byte *dataOf(const fb::ViewT &view) const;
   /// The rank's shard of an input or output.
   [[nodiscard]] std::byte *dataOf(const fb::PortT &port) const {
@@ -67,9 +70,11 @@ private:
   int threads;
   Transport &transport;
   std::vector<int64_t> coordinates;
-  std::unique_ptr<Device> device;
+  std::unique_ptr<Device> cpu;
+  Device &device;
+  RankMemory rankMemory;
   RankWeights rankWeights;
-  Mapping arena;
+  MemoryBlock arena;
   OptimizerStep optimizerStep;
   std::optional<Program> program;
   std::optional<Program> evaluator;

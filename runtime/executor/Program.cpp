@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 namespace hpc {
 namespace {
@@ -44,15 +43,26 @@ int64_t slotPeriodOf(const fb::CallT &call, int64_t microbatches) {
 } // namespace
 
 Program::Program(const fb::EntryT &stage, int microbatches, Device &device,
-                 std::byte *arena, const Prepare &prepare)
-    : stage(stage), microbatches(microbatches), device(device), arena(arena),
-      scratch(findScratch(stage, arena)) {
+                 std::byte *arena, const Prepare &prepare, RankMemory memory,
+                 const Describe &describe)
+    : stage(stage), microbatches(microbatches), device(device), memory(memory),
+      arena(arena), scratch(findScratch(stage, arena)) {
   for (const auto &call : stage.calls)
     kernels.emplace_back(slotPeriodOf(*call, microbatches));
   walkStep(stage, microbatches, [&](size_t call, int microbatch) {
     if (std::unique_ptr<Kernel> &kernel = kernelOf(call, microbatch); !kernel)
       kernel = prepare(*stage.calls[call], microbatch);
   });
+  if (!memory.accelerator())
+    return;
+  std::vector<StepCall> calls;
+  walkStep(stage, microbatches, [&](size_t call, int microbatch) {
+    StepCall &added =
+        calls.emplace_back(describe(*stage.calls[call], microbatch));
+    added.kernel = kernelOf(call, microbatch).get();
+    added.microbatch = microbatch;
+  });
+  schedule = memory.accelerator()->schedule(std::move(calls));
 }
 
 void Program::setSeed(uint64_t seed, int64_t step) {
@@ -63,7 +73,10 @@ void Program::setSeed(uint64_t seed, int64_t step) {
 
 void Program::run(std::span<TimePoint> timeline) {
   if (stage.seed)
-    std::memcpy(arena + stage.seed->offset, &randomKey, sizeof(randomKey));
+    memory.copyIn(arena + stage.seed->offset,
+                  std::as_bytes(std::span(&randomKey, 1)));
+  if (schedule)
+    return schedule->run(timeline);
   auto nextTime = timeline.begin();
   auto recordTime = [&] {
     if (nextTime != timeline.end())
@@ -80,7 +93,7 @@ void Program::run(std::span<TimePoint> timeline) {
 void Program::poison() {
   // All bits set is a NaN in every float type.
   for (std::span<std::byte> gap : scratch)
-    std::ranges::fill(gap, std::byte{0xff});
+    memory.fill(gap, std::byte{0xff});
   device.poisonScratch();
 }
 

@@ -5,7 +5,11 @@
 namespace hpc {
 namespace {
 
-constexpr uint64_t weightAlignment = 64;
+uint64_t alignWeight(uint64_t bytes, RankMemory access) {
+  constexpr uint64_t cacheLine = 64;
+  return roundUp(bytes,
+                 access.accelerator() ? Accelerator::alignment : cacheLine);
+}
 
 uint64_t shardBytes(const fb::ArtifactT &artifact, int index) {
   const fb::WeightT &weight = *artifact.weights[index];
@@ -68,16 +72,20 @@ uint64_t plannedMomentBytes(const fb::ArtifactT &artifact,
 }
 
 RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &stage,
-                         int rank, const TensorSources &sources, Device &device)
+                         int rank, const TensorSources &sources, Device &device,
+                         RankMemory access)
     : loaded(artifact.weights.size()) {
   std::map<int, const fb::CallT *> used = weightsUsedBy(stage);
+  auto packs = [&](int index) {
+    return artifact.weights[index]->packable && !access.accelerator();
+  };
   uint64_t plainBytes = 0;
   for (auto [index, call] : used)
-    if (!artifact.weights[index]->packable)
-      plainBytes += roundUp(shardBytes(artifact, index), weightAlignment);
-  memory = Mapping::createPrivate(plainBytes);
+    if (!packs(index))
+      plainBytes += alignWeight(shardBytes(artifact, index), access);
+  memory = MemoryBlock(access.accelerator(), plainBytes);
   if (stage.training)
-    reserveMoments(artifact, stage);
+    reserveMoments(artifact, stage, access);
 
   RankGrid grid(artifact);
   std::byte *next = memory.data();
@@ -85,29 +93,29 @@ RankWeights::RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &stage,
     const fb::WeightT &weight = *artifact.weights[index];
     const FileTensor &source = sources.at(weight.tensor);
     Shard shard = grid.shardOf(weight, rank);
-    if (weight.packable) {
+    if (packs(index)) {
       loaded[index].packed = pack(device, source, shard, *call);
       totalBytes += loaded[index].packed->bytes();
       continue;
     }
-    readShard(source, shard, memoryTypeOf(artifact, weight), next);
+    access.load(source, shard, memoryTypeOf(artifact, weight), next);
     loaded[index].plain = next;
     uint64_t bytes = shardBytes(artifact, index);
-    next += roundUp(bytes, weightAlignment);
+    next += alignWeight(bytes, access);
     totalBytes += bytes;
   }
 }
 
 void RankWeights::reserveMoments(const fb::ArtifactT &artifact,
-                                 const fb::EntryT &stage) {
+                                 const fb::EntryT &stage, RankMemory access) {
   uint64_t end = 0;
   for (int weight : weightsUpdatedBy(stage)) {
     for (int i = 0; i < momentCount(stage.training->optimizer); ++i) {
       loaded[weight].momentOffsets.push_back(end);
-      end += roundUp(shardBytes(artifact, weight), weightAlignment);
+      end += alignWeight(shardBytes(artifact, weight), access);
     }
   }
-  moments = Mapping::createPrivate(end);
+  moments = MemoryBlock(access.accelerator(), end);
 }
 
 } // namespace hpc

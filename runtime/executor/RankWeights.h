@@ -2,8 +2,7 @@
 
 #include "runtime/artifact/Entries.h"
 #include "runtime/artifact/RankGrid.h"
-#include "runtime/kernels/Device.h"
-#include "runtime/support/Mapping.h"
+#include "runtime/executor/RankMemory.h"
 
 #include <map>
 
@@ -30,7 +29,8 @@ uint64_t plannedMomentBytes(const fb::ArtifactT &artifact,
 class RankWeights {
 public:
   RankWeights(const fb::ArtifactT &artifact, const fb::EntryT &stage, int rank,
-              const TensorSources &sources, Device &device);
+              const TensorSources &sources, Device &device,
+              RankMemory access = RankMemory(nullptr));
 
   /// A weight is held either plain or packed; the other of these gives null.
   [[nodiscard]] std::byte *plain(int weight) const {
@@ -53,10 +53,11 @@ private:
     std::vector<uint64_t> momentOffsets;
   };
 
-  void reserveMoments(const fb::ArtifactT &artifact, const fb::EntryT &stage);
+  void reserveMoments(const fb::ArtifactT &artifact, const fb::EntryT &stage,
+                      RankMemory access);
 
-  Mapping memory;
-  Mapping moments;
+  MemoryBlock memory;
+  MemoryBlock moments;
   std::vector<Loaded> loaded;
   uint64_t totalBytes = 0;
 };

@@ -2,28 +2,21 @@
 
 #include "runtime/plugins/TorchPlugin.h"
 #include "runtime/support/Error.h"
-
-#include <dlfcn.h>
-#include <filesystem>
+#include "runtime/support/Plugin.h"
 
 namespace hpc {
 namespace {
 
-const HpcTorchPlugin &loadPlugin(int threads, std::string_view label) {
-  std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path() / ".." /
-      "lib" / "libhpc_torch.so";
-  // LibTorch cannot be unloaded safely, so the handle is never closed.
-  void *library =
-      dlopen(path.lexically_normal().c_str(), RTLD_NOW | RTLD_LOCAL);
-  void *symbol = library ? dlsym(library, "hpcTorchPlugin") : nullptr;
-  if (!symbol)
-    throw Error("{} needs the LibTorch plug-in, which did not load: {}; build "
-                "hpc where LibTorch is installed",
-                label, dlerror());
-  const HpcTorchPlugin &plugin =
-      *reinterpret_cast<decltype(&hpcTorchPlugin)>(symbol)();
+const HpcTorchPlugin &loadTorch(int threads, std::string_view label,
+                                const Accelerator *accelerator) {
+  const HpcTorchPlugin &plugin = *loadPluginFunction<decltype(hpcTorchPlugin)>(
+      {"libhpc_torch.so", "LibTorch", "build hpc where LibTorch is installed"},
+      "hpcTorchPlugin", label)();
   plugin.setThreads(threads);
+  if (const char *message =
+          accelerator ? plugin.useGpu(accelerator->ordinal()) : nullptr)
+    throw Error("{} has to run in LibTorch, on the GPU, but {}", label,
+                message);
   return plugin;
 }
 
@@ -68,8 +61,8 @@ private:
 std::unique_ptr<Kernel>
 prepareTorchFallback(const fb::AtenT &op, std::span<const TensorView> inputs,
                      std::span<const TensorView> outputs, int threads,
-                     std::string label) {
-  static const HpcTorchPlugin &plugin = loadPlugin(threads, label);
+                     std::string label, const Accelerator *accelerator) {
+  static const HpcTorchPlugin &plugin = loadTorch(threads, label, accelerator);
   return std::make_unique<TorchCall>(plugin, op, inputs, outputs,
                                      std::move(label));
 }

@@ -3,10 +3,12 @@
 #include "runtime/plugins/AtenArguments.h"
 #include "runtime/support/Error.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/ranges.h>
 
 #include <memory>
@@ -14,6 +16,9 @@
 
 namespace hpc {
 namespace {
+
+/// Where the operands lie.
+c10::Device operandDevice = c10::kCPU;
 
 struct BoundCall {
   c10::OperatorHandle op;
@@ -52,11 +57,39 @@ c10::OperatorHandle findOp(const std::string &name) {
 std::vector<at::Tensor> wrap(const HpcTorchTensor *described, int32_t count) {
   std::vector<at::Tensor> tensors;
   for (const HpcTorchTensor &tensor : std::span(described, count))
-    tensors.push_back(at::from_blob(
-        tensor.data, at::IntArrayRef(tensor.shape, tensor.rank),
-        at::IntArrayRef(tensor.strides, tensor.rank),
-        at::TensorOptions(toScalarType(static_cast<fb::DType>(tensor.dtype)))));
+    tensors.push_back(
+        at::for_blob(tensor.data, at::IntArrayRef(tensor.shape, tensor.rank))
+            .strides(at::IntArrayRef(tensor.strides, tensor.rank))
+            .options(
+                at::TensorOptions(operandDevice)
+                    .dtype(toScalarType(static_cast<fb::DType>(tensor.dtype))))
+            .target_device(operandDevice)
+            .make_tensor());
   return tensors;
+}
+
+/// The model named the device on which it was exported.
+std::vector<c10::IValue> retarget(std::vector<c10::IValue> arguments) {
+  for (c10::IValue &argument : arguments)
+    if (argument.isDevice())
+      argument = operandDevice;
+  return arguments;
+}
+
+const char *useGpu(int32_t ordinal) {
+  return messageOf([&] {
+    if (!at::hasCUDA())
+      throw Error("this LibTorch has no CUDA, or finds no GPU; build hpc "
+                  "against a PyTorch for CUDA");
+    operandDevice = c10::Device(c10::kCUDA, ordinal);
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(operandDevice);
+  });
+}
+
+void awaitGpu() {
+  const c10::impl::VirtualGuardImpl gpus(c10::kCUDA);
+  gpus.synchronizeStream(gpus.getStream(operandDevice));
 }
 
 void setThreads(int32_t threads) {
@@ -69,12 +102,12 @@ const char *prepare(const char *name, const char *arguments,
                     void **call) {
   return messageOf([&] {
     const c10::OperatorHandle op = findOp(name);
-    *call =
-        std::make_unique<BoundCall>(
-            op,
-            decodeArguments(arguments, op.schema(), wrap(inputs, inputCount)),
-            wrap(outputs, outputCount))
-            .release();
+    *call = std::make_unique<BoundCall>(
+                op,
+                retarget(decodeArguments(arguments, op.schema(),
+                                         wrap(inputs, inputCount))),
+                wrap(outputs, outputCount))
+                .release();
   });
 }
 
@@ -93,6 +126,8 @@ const char *run(void *handle) {
                     results[i].sizes().vec(), call.outputs[i].sizes().vec());
       call.outputs[i].copy_(results[i]);
     }
+    if (operandDevice.is_cuda())
+      awaitGpu();
   });
 }
 
@@ -102,7 +137,7 @@ void release(void *call) { delete static_cast<BoundCall *>(call); }
 } // namespace hpc
 
 const HpcTorchPlugin *hpcTorchPlugin() {
-  static constexpr HpcTorchPlugin plugin = {hpc::setThreads, hpc::prepare,
-                                            hpc::run, hpc::release};
+  static constexpr HpcTorchPlugin plugin = {
+      hpc::setThreads, hpc::prepare, hpc::run, hpc::release, hpc::useGpu};
   return &plugin;
 }

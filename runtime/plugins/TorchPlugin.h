@@ -26,6 +26,9 @@ struct HpcTorchPlugin {
                          void **call);
   const char *(*run)(void *call);
   void (*release)(void *call);
+  /// The operands of the calls prepared from now on lie on this GPU. `run` must
+  /// find the GPU idle, and leaves it so.
+  const char *(*useGpu)(int32_t ordinal);
 };
 
 const HpcTorchPlugin *hpcTorchPlugin();

@@ -1,0 +1,5 @@
+add_subdirectory(emulation)
+add_subdirectory(kernels)
+add_subdirectory(generated)
+add_subdirectory(doubles)
+add_subdirectory(nccl)
