@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 
-from support.cuda import compile_for_cuda
+from support.cuda import compile_for_cuda, doubles_environment
 
 
 def ptx_of(artifact):
@@ -36,8 +36,8 @@ def assemble(artifact, arch):
     return spills
 
 
-def run_emulated(saved, *flags, run_flags=(), arch="sm_80"):
+def run_emulated(saved, *flags, run_flags=()):
     """Returns the outputs of the emulated kernels, whose PTX must assemble."""
-    artifact, env = compile_for_cuda(saved, f"--arch={arch}", *flags)
-    assemble(artifact, arch)
-    return artifact.run(*run_flags, env=env)
+    artifact, env = compile_for_cuda(saved, *flags)
+    assemble(artifact, "sm_80")
+    return artifact.run(*run_flags, env=doubles_environment(gpus=32) | env)

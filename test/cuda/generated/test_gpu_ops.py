@@ -11,16 +11,6 @@ from support.programs import ELEMENTS, Program
 
 pytestmark = needs_cuda
 
-ELEMENTS.update(
-    {
-        torch.float64: "f64",
-        torch.float16: "f16",
-        torch.int32: "i32",
-        torch.int16: "i16",
-        torch.int8: "i8",
-        torch.uint8: "ui8",
-    }
-)
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
 REDUCTIONS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
