@@ -61,6 +61,11 @@ def add_export_arguments(export: argparse.ArgumentParser) -> None:
         "--labels", action="store_true", help="also take labels and return the loss"
     )
     export.add_argument(
+        "--balance-loss",
+        action="store_true",
+        help="add the routers' balance loss to the loss; needs --labels",
+    )
+    export.add_argument(
         "--dropout", action="store_true", help="keep the model's dropout, for training"
     )
     export.add_argument(
@@ -104,6 +109,17 @@ def run_export(arguments: argparse.Namespace) -> None:
         raise LoadError(
             f"--seq is {arguments.seq}, but the model has only {limit} positions"
         )
+    if arguments.balance_loss:
+        if not arguments.labels:
+            raise LoadError(
+                "--balance-loss is a part of the loss, so it needs --labels"
+            )
+        if not getattr(config, "router_aux_loss_coef", None):
+            raise LoadError(
+                f"{arguments.model} has no router_aux_loss_coef to weigh a balance "
+                "loss with; leave out --balance-loss"
+            )
+        config.output_router_logits = True
     model = load_model(arguments.model, config, DTYPES[arguments.dtype], arguments.meta)
     model.train(arguments.dropout)
     ids = torch.zeros(arguments.batch, arguments.seq, dtype=torch.int64)

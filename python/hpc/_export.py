@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
+from hpc._experts import fused_experts
 from hpc._gradients import lost_gradients
 from hpc._huggingface import without_cache
 from hpc._meta import meta_as_cpu, require_buffer_values
@@ -30,8 +31,9 @@ def export(
     """Exports `model` for the shapes and types of `inputs`, and leaves it unchanged.
 
     `inputs` go by the names of `forward`'s arguments. A Hugging Face model is
-    exported without its key-value cache. If the parameters are on the meta
-    device, the file holds no weights. `path` is replaced whole or not at all.
+    exported without its key-value cache, and with `torch.ops.hpc.moe` for its
+    experts. If the parameters are on the meta device, the file holds no weights.
+    `path` is replaced whole or not at all.
 
     Dropout is exported if the model is in training mode. What the file cannot
     say about gradients, such as a custom backward, is named in a warning, and
@@ -40,7 +42,9 @@ def export(
     with torch.inference_mode(False):
         example = _example(model, inputs)
     require_buffer_values(model)
-    with _replacing(Path(path)) as draft:
+    with _replacing(Path(path)) as draft, fused_experts(model) as unfused:
+        for message in unfused:
+            warnings.warn(message, stacklevel=2)
         program, reasons = _export_with_gradients(model, example)
         for reason in reasons:
             warnings.warn(f"{path} will run but not train: {reason}", stacklevel=2)

@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointFunction
 
 _UNRECORDED = "an export does not record"
+#: How torch.library names the backwards of our ops, which the compiler knows.
+_OWN_BACKWARDS = "GeneratedBackwardFor_hpc_"
 
 
 @contextmanager
@@ -67,6 +69,8 @@ def _custom_backwards(outputs: object) -> Iterator[str]:
                 f"{_UNRECORDED} the backward pass of a reentrant "
                 "torch.utils.checkpoint; pass use_reentrant=False"
             )
+        elif function.__name__.startswith(_OWN_BACKWARDS):
+            continue
         elif function is not BackwardHookFunction:  # Named by its module.
             yield (
                 f"{_UNRECORDED} the backward of the autograd.Function "

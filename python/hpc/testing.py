@@ -1,6 +1,7 @@
 """Comparing a compiled model's results with PyTorch's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +26,12 @@ def relative_error(actual: Tensor, expected: Tensor) -> float:
 def named_outputs(result: object) -> dict[str, Tensor]:
     """Names the tensors that a model returned, as hpc-run does."""
     if isinstance(result, Mapping):
-        named = dict(result)
+        named: dict[str, Any] = {}
+        for key, value in result.items():
+            if isinstance(value, tuple | list):
+                named |= {f"{key}.{index}": item for index, item in enumerate(value)}
+            else:
+                named[key] = value
     else:
         values = result if isinstance(result, tuple | list) else [result]
         named = {f"output{index}": value for index, value in enumerate(values)}

@@ -39,6 +39,56 @@ def tiny_gpt2():
     return randomize(transformers.GPT2LMHeadModel(config))
 
 
+_TINY_MOE = {
+    "vocab_size": 67,
+    "hidden_size": 32,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_experts_per_tok": 2,
+    "initializer_range": 0.1,
+    "use_cache": False,
+} | dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], 0)
+MOE_FAMILIES = {
+    "mixtral": {"num_local_experts": 4},
+    "qwen3_moe": {"num_experts": 6, "moe_intermediate_size": 16, "head_dim": 8},
+    "deepseek_v3": {
+        "n_routed_experts": 12,
+        "n_group": 4,
+        "topk_group": 2,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 16,
+        "first_k_dense_replace": 1,
+        "num_key_value_heads": 4,
+        "q_lora_rank": 16,
+        "kv_lora_rank": 8,
+        "qk_rope_head_dim": 4,
+        "qk_nope_head_dim": 8,
+        "v_head_dim": 6,
+    },
+    "gpt_oss": {"num_local_experts": 4, "head_dim": 8, "sliding_window": 4},
+}
+
+
+def tiny_moe(family, experts="eager", **settings):
+    """A mixture of experts whose biases and limits all matter."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(
+        family, **_TINY_MOE | MOE_FAMILIES.get(family, {}) | settings
+    )
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, experts_implementation=experts
+    )
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("_proj_bias", "correction_bias")):
+            tensor.normal_(std=0.1)
+    for module in model.modules():
+        if hasattr(module, "limit"):
+            module.limit = 0.7
+    return randomize(model)
+
+
 def download(name):
     """Returns a folder that holds the model. Skips only if the hub is out of reach."""
     try:

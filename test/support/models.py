@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
+import hpc
 from support.compare import assert_matches, eager_outputs
 from support.tools import expect_error, hpc_opt, hpc_run
 
@@ -85,15 +86,21 @@ class Artifact:
 
 
 def save_model(model, inputs, folder, format="export"):
-    """Saves `model` with plain PyTorch calls; `inputs` go by argument name."""
+    """Saves `model` with plain PyTorch calls, or in the format "hpc" with hpc.export.
+
+    `inputs` go by argument name.
+    """
     folder = Path(tempfile.mkdtemp(dir=folder))
     batch = save_tensors(inputs, folder / "inputs.safetensors")
-    path = folder / ("model.pt2" if format == "export" else "model.pt")
+    is_script = format in ("trace", "script")
+    path = folder / ("model.pt" if is_script else "model.pt2")
     # A model may change its inputs in place, and export merges inputs that are
     # one tensor.
     example = {name: tensor.clone() for name, tensor in inputs.items()}
     if format == "export":
         torch.export.save(torch.export.export(model, (), example), path)
+    elif format == "hpc":
+        hpc.export(model, example, path)
     elif format == "trace":
         torch.jit.trace(
             model, example_kwarg_inputs=example, strict=False, check_trace=False
@@ -102,4 +109,4 @@ def save_model(model, inputs, folder, format="export"):
         torch.jit.script(model).save(path)
     else:
         raise ValueError(f"{format!r} is not one of {FORMATS}")
-    return SavedModel(path, batch, eager_outputs(model, inputs), format != "export")
+    return SavedModel(path, batch, eager_outputs(model, inputs), is_script)
