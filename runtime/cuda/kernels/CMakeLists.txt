@@ -40,4 +40,27 @@ add_library(
                           attention/OwnAttention.cpp)
 target_link_libraries(hpc_cuda_kernels PUBLIC hpc_artifact hpc_cuda_image)
 target_compile_options(hpc_cuda_kernels PRIVATE -O1)
-set_target_properties(hpc_cuda_kernels PROPERTIES UNITY_BUILD ON)
+set_target_properties(hpc_cuda_kernels PROPERTIES UNITY_BUILD ON
+                                                  UNITY_BUILD_BATCH_SIZE 0)
+
+# cuDNN's header is in the toolkit, or beside pip's torch/, which is looked for
+# later than this. The library itself is loaded at run time.
+function(hpc_add_cudnn_attention)
+  find_path(HPC_CUDNN_INCLUDE cudnn_graph.h
+            HINTS ${Torch_DIR}/../../../../nvidia/cudnn/include
+                  ${HPC_CUDA_ROOT}/include)
+  if(NOT HPC_CUDNN_INCLUDE)
+    message(STATUS "Building without cuDNN's attention: no cudnn_graph.h")
+    return()
+  endif()
+  set(sources attention/Trial.cpp cudnn/Backend.cpp cudnn/CudnnAttention.cpp
+              cudnn/FusedAttention.cpp cudnn/Graph.cpp)
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  target_sources(hpc_cuda_kernels PRIVATE ${sources})
+  target_compile_definitions(hpc_cuda_kernels PRIVATE HPC_HAS_CUDNN)
+  target_include_directories(hpc_cuda_kernels SYSTEM
+                             PRIVATE ${HPC_CUDNN_INCLUDE})
+  target_link_libraries(hpc_cuda_kernels PRIVATE hpc_cuda_headers
+                                                 hpc_cuda_libraries)
+endfunction()
+cmake_language(DEFER DIRECTORY ${CMAKE_SOURCE_DIR} CALL hpc_add_cudnn_attention)

@@ -7,5 +7,5 @@ add_library(hpc_emulated_kernels STATIC OwnKernels.cpp)
 target_link_libraries(hpc_emulated_kernels PUBLIC hpc_emulation)
 target_compile_options(
   hpc_emulated_kernels
-  PRIVATE -O2 -fno-strict-aliasing -Wno-unknown-pragmas -fsanitize=alignment
-          -fsanitize-undefined-trap-on-error)
+  PRIVATE -O2 -fpeel-loops -fno-strict-aliasing -Wno-unknown-pragmas
+          -fsanitize=alignment -fsanitize-undefined-trap-on-error)

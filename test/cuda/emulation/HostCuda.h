@@ -13,10 +13,10 @@
 
 #define __device__
 #define __forceinline__ inline
-#define threadIdx hpc::emulation::position.thread
-#define blockIdx hpc::emulation::position.block
-#define blockDim hpc::emulation::position.blockSize
-#define gridDim hpc::emulation::position.gridSize
+#define threadIdx hpc::emulation::threadIndex()
+#define blockIdx hpc::emulation::blockIndex()
+#define blockDim hpc::emulation::blockSize()
+#define gridDim hpc::emulation::gridSize()
 #define __syncthreads() hpc::emulation::meetBlock(__LINE__)
 #define __syncwarp() hpc::emulation::shuffle(0, 0, __LINE__)
 #define __float_as_uint(value) std::bit_cast<uint32_t>(value)

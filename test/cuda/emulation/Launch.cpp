@@ -16,9 +16,6 @@
 #include <vector>
 
 namespace hpc::emulation {
-
-Position position;
-
 namespace {
 
 constexpr size_t stackBytes = 256 << 10;
@@ -56,6 +53,7 @@ struct Thread {
 
 /// The one block that is running.
 struct Block {
+  Dim3 id, size, gridSize;
   KernelFunction kernel = nullptr;
   void **parameters = nullptr;
   std::array<Thread, mostThreads> storage;
@@ -103,7 +101,7 @@ void releaseStack(Thread &thread) {
 
 [[noreturn]] void throwFailure(const char *reason) {
   std::ranges::for_each(running.threads, releaseStack);
-  throw std::runtime_error("in block " + std::to_string(position.block.x) +
+  throw std::runtime_error("in block " + std::to_string(running.id.x) +
                            " of an emulated kernel, " + reason);
 }
 
@@ -113,7 +111,6 @@ void resume(Thread &thread) {
     thread.continuation = startFiber(thread.stackEnd, runThread);
   }
   running.current = &thread;
-  position.thread = thread.id;
   switchFiber(&running.scheduler, thread.continuation);
   if (running.failure)
     throwFailure(running.failure);
@@ -205,18 +202,23 @@ void launch(KernelFunction kernel, Dim3 grid, Dim3 block, size_t sharedBytes,
   running.threads = std::span(running.storage).first(volume(block));
   for (size_t i = 0; i < running.threads.size(); ++i)
     running.threads[i].id = unflatten(i, block);
-  position.blockSize = block;
-  position.gridSize = grid;
+  running.size = block;
+  running.gridSize = grid;
 
   // Hashed, so that no period of a caller's launches keeps one order.
   uint32_t order = ++launches * 0x9E3779B1U >> 29;
   uint64_t blocks = volume(grid);
   for (uint64_t i = 0; i < blocks; ++i) {
     running.turn = order ^ (i % 4);
-    position.block = unflatten(inOrder(i, blocks, 2), grid);
+    running.id = unflatten(inOrder(i, blocks, 2), grid);
     runBlock();
   }
 }
+
+Dim3 threadIndex() { return running.current->id; }
+Dim3 blockIndex() { return running.id; }
+Dim3 blockSize() { return running.size; }
+Dim3 gridSize() { return running.gridSize; }
 
 void failLaunch(const char *reason) {
   running.failure = reason;
@@ -280,12 +282,10 @@ void awaitCopyGroups(int mostPending) {
 }
 
 extern "C" {
-int32_t emulatedThreadId(int32_t axis) { return along(position.thread, axis); }
-int32_t emulatedBlockId(int32_t axis) { return along(position.block, axis); }
-int32_t emulatedBlockDim(int32_t axis) {
-  return along(position.blockSize, axis);
-}
-int32_t emulatedGridDim(int32_t axis) { return along(position.gridSize, axis); }
+int32_t emulatedThreadId(int32_t axis) { return along(threadIndex(), axis); }
+int32_t emulatedBlockId(int32_t axis) { return along(running.id, axis); }
+int32_t emulatedBlockDim(int32_t axis) { return along(running.size, axis); }
+int32_t emulatedGridDim(int32_t axis) { return along(running.gridSize, axis); }
 void emulatedBarrier() { meetBlock(0); }
 uint32_t emulatedShuffleXor(uint32_t value, int32_t laneMask) {
   return shuffle(value, laneId() ^ laneMask, 0);

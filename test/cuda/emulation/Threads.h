@@ -7,10 +7,11 @@ namespace hpc::emulation {
 
 constexpr int warpLanes = 32;
 
-struct Position {
-  Dim3 thread, block, blockSize, gridSize;
-};
-extern Position position;
+/// Each is constant on one fiber, which lets loops keep it in a register.
+[[gnu::const]] Dim3 threadIndex();
+[[gnu::const]] Dim3 blockIndex();
+[[gnu::const]] Dim3 blockSize();
+[[gnu::const]] Dim3 gridSize();
 
 /// Ends the launch, which throws.
 [[noreturn]] void failLaunch(const char *reason);

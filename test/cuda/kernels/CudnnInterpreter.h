@@ -23,7 +23,8 @@ struct CudnnDescriptor {
     require(attributes.contains(name), "an attribute is missing");
     const std::vector<std::byte> &bytes = attributes.at(name);
     const auto *first = reinterpret_cast<const T *>(bytes.data());
-    return {first, reinterpret_cast<const T *>(bytes.data() + bytes.size())};
+    return std::vector<T>(
+        first, reinterpret_cast<const T *>(bytes.data() + bytes.size()));
   }
   template <typename T>
   [[nodiscard]] T one(Name name) const {

@@ -123,6 +123,7 @@ std::unique_ptr<Device> createEmulatedDevice(int multiprocessors) {
 } // namespace
 
 /// With one multiprocessor, grids stride even over small tensors.
-const TestedDevice tested{createEmulatedDevice, {1}, /*roundsWeights=*/true};
+const TestedDevice tested{
+    createEmulatedDevice, {1}, /*roundsWeights=*/true, /*isEmulated=*/true};
 
 } // namespace hpc::test

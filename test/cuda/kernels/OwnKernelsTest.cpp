@@ -25,6 +25,12 @@ TEST_P(TiledAttention, AlignedHeadsOfEachWidth) {
   }
 }
 
+TEST_P(TiledAttention, CutsGroupsOfHeadsToFillTheGpu) {
+  // Into two parts of two heads, and into three of one.
+  AttentionCase(GetParam(), {1, 9, 20, 8, 2, 8, 5}).check();
+  AttentionCase(GetParam(), {2, 9, 20, 3, 1, 4, 6}).check();
+}
+
 TEST_P(TiledAttention, HeadsOfNoColumns) {
   AttentionCase(GetParam(), {1, 3, 5, 2, 1, 0, 4}).check();
   AttentionCase(GetParam(), {1, 3, 5, 2, 1, 4, 0}).check();

@@ -165,7 +165,8 @@ void checkOutputs(const Prepare &prepare,
 
     int64_t before = mallocCalls();
     run();
-    EXPECT_EQ(mallocCalls(), before) << "a steady run allocates";
+    EXPECT_TRUE(tested.isEmulated || mallocCalls() == before)
+        << "a steady run allocates";
     EXPECT_TRUE(first == bytesOf(outputs)) << "the bits differ";
   }
 }

@@ -50,7 +50,9 @@ struct TestedDevice {
   std::vector<int> threadCounts;
   /// In bf16, attention rounds its weights, and the gradients of its scores,
   /// before it multiplies by them.
-  bool roundsWeights;
+  bool roundsWeights = false;
+  /// Test doubles allocate as they stand in for a GPU.
+  bool isEmulated = false;
 };
 extern const TestedDevice tested;
 

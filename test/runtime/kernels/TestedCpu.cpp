@@ -2,6 +2,6 @@
 
 namespace hpc::test {
 
-const TestedDevice tested{createCpuDevice, {1, 3, 16}, /*roundsWeights=*/false};
+const TestedDevice tested{createCpuDevice, {1, 3, 16}};
 
 } // namespace hpc::test

@@ -42,14 +42,29 @@ applySoftmax(Scores &scores, Scores &slopes,
     }
 }
 
+template <int Width>
+__device__ __forceinline__ void
+storePart(const AttentionParameters &p, const Share &share,
+          Fragment<Width> &sums, float factor, float *parts, int width) {
+  int firstKey = share.rows.tile * tileRows;
+  int64_t keyStride = int64_t{p.heads} / p.group * p.parts * width;
+  parts += (int64_t{share.rows.batch} * p.k.length + firstKey) * keyStride +
+           (int64_t{share.rows.head} * p.parts + share.part) * width +
+           share.firstColumn;
+  sums.forEach([&](float &sum, int half, int column) {
+    if (firstKey + sums.row(half) < p.k.length &&
+        share.firstColumn + column < width)
+      parts[sums.row(half) * keyStride + column] = factor * sum;
+  });
+}
+
 template <typename T, int Width, bool OwnsKeys>
 __device__ __forceinline__ void sumGradients(const AttentionParameters &p) {
   auto &tiles = *static_cast<BackwardTiles<T, Width> *>(sharedMemory());
   const int widest = max(p.k.width, p.v.width);
-  const Share share =
-      OwnsKeys ? shareOfBlock<Width>(p.keyTiles, p.heads / p.group, widest)
-               : shareOfQueries<Width>(p, p.q.width);
-  Walk<OwnsKeys> walk(p, share.rows);
+  const Share share = OwnsKeys ? shareOfKeys<Width>(p, widest)
+                               : shareOfQueries<Width>(p, p.q.width);
+  Walk<OwnsKeys> walk(p, share);
   const Rows &others = OwnsKeys ? walk.queries : walk.keys;
   const Operand<T, Width> ownFirst{tiles.ownFirst, OwnsKeys ? p.k : p.q,
                                    share.rows},
@@ -105,6 +120,11 @@ __device__ __forceinline__ void sumGradients(const AttentionParameters &p) {
       loadFirst(/*withTerms=*/OwnsKeys);
   }
 
+  if (OwnsKeys && p.parts > 1) {
+    storePart(p, share, dFirst, p.scale, p.dkParts, p.k.width);
+    storePart(p, share, dv, 1, p.dvParts, p.v.width);
+    return;
+  }
   storeTile(tiles.ownFirst, dFirst, {p.scale, p.scale}, OwnsKeys ? p.dk : p.dq,
             share.rows, share.firstColumn);
   if (OwnsKeys)

@@ -53,7 +53,7 @@ template <typename T, int Width>
 __device__ __forceinline__ void attend(const AttentionParameters &p) {
   auto &tiles = *static_cast<ForwardTiles<T, Width> *>(sharedMemory());
   const Share share = shareOfQueries<Width>(p, p.v.width);
-  Walk</*OwnsKeys=*/false> walk(p, share.rows);
+  Walk</*OwnsKeys=*/false> walk(p, share);
   const Operand<T, Width> q{tiles.q, p.q, share.rows},
       k{tiles.k, p.k, walk.keys}, v{tiles.v, p.v, walk.keys};
   Fragment<Width> sums;

@@ -31,6 +31,8 @@ __device__ __forceinline__ void withMask(const Mask &mask, int batch, int head,
 struct Share {
   Rows rows;
   int firstColumn;
+  /// For keys: which part of their group of query heads.
+  int part = 0;
 };
 
 /// Blocks that read the same heads are neighbours, for the L2 cache.
@@ -53,16 +55,30 @@ __device__ __forceinline__ Share shareOfQueries(const AttentionParameters &p,
   return share;
 }
 
+template <int Width>
+__device__ __forceinline__ Share shareOfKeys(const AttentionParameters &p,
+                                             int columns) {
+  Share share =
+      shareOfBlock<Width>(p.keyTiles, p.heads / p.group * p.parts, columns);
+  share.part = share.rows.head % p.parts;
+  share.rows.head /= p.parts;
+  return share;
+}
+
 /// Visits the tiles that are not hidden: for a block that owns queries, along
 /// the keys; for one that owns keys, along the queries of each head in turn.
 template <bool OwnsKeys>
 struct Walk {
-  __device__ __forceinline__ Walk(const AttentionParameters &p, Rows own)
-      : p(p), queries(own), keys(own) {
-    if (OwnsKeys)
-      queries = {own.batch, own.head * p.group, -1};
-    else
-      keys = {own.batch, own.head / p.group, -1};
+  __device__ __forceinline__ Walk(const AttentionParameters &p,
+                                  const Share &own)
+      : p(p), queries(own.rows), keys(own.rows) {
+    if (OwnsKeys) {
+      int heads = p.group / p.parts;
+      queries = {keys.batch, keys.head * p.group + own.part * heads, -1};
+      headEnd = queries.head + heads;
+    } else {
+      keys = {queries.batch, queries.head / p.group, -1};
+    }
     advance();
   }
 
@@ -127,7 +143,7 @@ private:
       queries.tile = first;
       ++queries.head;
     }
-    return first < p.queryTiles && queries.head < (keys.head + 1) * p.group;
+    return first < p.queryTiles && queries.head < headEnd;
   }
 
   [[nodiscard]] __device__ __forceinline__ TileKind kindOfTile() const {
@@ -138,6 +154,8 @@ private:
     return p.mask
         .kinds[(head * p.queryTiles + queries.tile) * p.keyTiles + keys.tile];
   }
+
+  int headEnd = 0;
 };
 
 /// exp(score - greatest). The subtraction comes first, as finfo.min times

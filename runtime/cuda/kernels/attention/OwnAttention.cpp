@@ -72,6 +72,30 @@ int64_t maskTiles(const AttentionParameters &p) {
   return int64_t{p.mask.batches} * p.mask.heads * p.queryTiles * p.keyTiles;
 }
 
+/// With few key-value heads, as under tensor parallelism, a block for each tile
+/// of keys would leave much of the GPU idle.
+int32_t partsOfGroup(const Launcher &launcher, int32_t group, int64_t blocks) {
+  // Two fit at once, and causal blocks do half of the longest's work on
+  // average.
+  constexpr int64_t blocksPerMultiprocessor = 4;
+  int32_t parts = 1;
+  while (parts < group && (group % parts != 0 ||
+                           blocks * parts < blocksPerMultiprocessor *
+                                                launcher.multiprocessors()))
+    ++parts;
+  return parts;
+}
+
+/// Has nothing to sum if groups are not cut.
+SumPartsParameters sumOfParts(const AttentionParameters &p,
+                              const TensorView &gradient) {
+  return {.to = gradient.data,
+          .count = p.parts > 1 ? elementCount(gradient.shape) : 0,
+          .width = static_cast<int32_t>(gradient.shape[3]),
+          .parts = p.parts,
+          .isBf16 = p.isBf16};
+}
+
 AttentionLaunch warpForEach(Launcher &launcher, const char *name,
                             int64_t items) {
   return {launcher, name, ceilDiv(items, attentionWarps), attentionThreads};
@@ -134,7 +158,14 @@ prepareOwnBackward(Launcher &launcher, const AttentionOperands &operands) {
     p.group = 1;
     p.queryTiles = 0;
   }
-  launcher.reserveScratch(queries * sizeof(QueryTerms) + maskTiles(p));
+  int64_t keyBlocks = variant.slices(std::max(p.k.width, p.v.width)) *
+                      p.keyTiles * (p.heads / p.group) * p.batches;
+  p.parts = partsOfGroup(launcher, p.group, keyBlocks);
+  SumPartsParameters dk = sumOfParts(p, operands.dk),
+                     dv = sumOfParts(p, operands.dv);
+  launcher.reserveScratch(queries * sizeof(QueryTerms) +
+                          (dk.count + dv.count) * p.parts * sizeof(float) +
+                          maskTiles(p));
   AttentionLaunch classify =
       warpForEach(launcher, "classifyMask", maskTiles(p));
   AttentionLaunch gather = warpForEach(launcher, "gatherQueryTerms", queries);
@@ -143,16 +174,21 @@ prepareOwnBackward(Launcher &launcher, const AttentionOperands &operands) {
                                 p.batches,
                             attentionThreads, variant.backwardBytes);
   AttentionLaunch ofKeys(launcher, "keyGradients" + variant.suffix,
-                         variant.slices(std::max(p.k.width, p.v.width)) *
-                             p.keyTiles * (p.heads / p.group) * p.batches,
-                         attentionThreads, variant.backwardBytes);
+                         keyBlocks * p.parts, attentionThreads,
+                         variant.backwardBytes);
+  auto sum = OwnLaunch<SumPartsParameters>::streaming(
+      launcher, "sumParts", std::max(dk.count, dv.count));
   return kernelOf([=, &launcher]() mutable {
     p.terms = static_cast<QueryTerms *>(launcher.scratch());
-    p.mask.kinds = reinterpret_cast<TileKind *>(p.terms + queries);
+    dk.from = p.dkParts = reinterpret_cast<float *>(p.terms + queries);
+    dv.from = p.dvParts = p.dkParts + dk.count * p.parts;
+    p.mask.kinds = reinterpret_cast<TileKind *>(p.dvParts + dv.count * p.parts);
     classify(p);
     gather(p);
     ofQueries(p);
     ofKeys(p);
+    sum(dk);
+    sum(dv);
   });
 }
 

@@ -58,8 +58,21 @@ struct AttentionParameters {
   QueryTerms *terms;
   /// `group` query heads share each key-value head.
   int32_t batches, heads, group, queryTiles, keyTiles;
+  /// The backward cuts each group into so many parts. If there are several,
+  /// their f32 sums go to scratch, as [B, Sk, Hkv, parts, D or Dv].
+  int32_t parts;
+  float *dkParts, *dvParts;
   float scale;
   bool causal, isBf16;
+};
+
+struct SumPartsParameters {
+  const float *from;
+  void *to;
+  /// Of the sums, which are contiguous.
+  int64_t count;
+  int32_t width, parts;
+  bool isBf16;
 };
 
 /// Between our statistics and cuDNN's, which are [B, H, Sq] log-sum-exps.

@@ -71,6 +71,19 @@ HPC_KERNEL(gatherQueryTerms, AttentionParameters, attentionThreads) {
   }
 }
 
+HPC_KERNEL(sumParts, SumPartsParameters, streamingThreads) {
+  for (int64_t i = gridThread(); i < p.count; i += gridThreads()) {
+    const float *first = p.from + i + i / p.width * (p.parts - 1) * p.width;
+    float sum = 0;
+    for (int64_t part = 0; part < p.parts; ++part)
+      sum += first[part * p.width];
+    if (p.isBf16)
+      static_cast<Bf16 *>(p.to)[i] = narrow<Bf16>(sum);
+    else
+      static_cast<float *>(p.to)[i] = sum;
+  }
+}
+
 /// A log-sum-exp serves as the greatest score, with a sum of one.
 HPC_KERNEL(convertLogSumExp, LogSumExpParameters, streamingThreads) {
   int64_t count = int64_t{p.batches} * p.heads * p.statistics.length;

@@ -1,6 +1,6 @@
 // cuDNN finds its fused kernels by matching a pattern of small operations. So
-// these graphs keep to the patterns of its manual, down to steps that change
-// nothing and to the types of values that are never stored.
+// these graphs keep to the patterns that NVIDIA's cudnn-frontend makes, down to
+// steps that change nothing and to the types of values that are never stored.
 //
 // Its tensors are [B, H, S, D], and its statistics are log-sum-exps.
 #include "runtime/cuda/kernels/cudnn/FusedAttention.h"
@@ -12,8 +12,9 @@
 namespace hpc::cuda::cudnn {
 namespace {
 
-/// The deterministic backward may ask for room for all scores' gradients.
-constexpr int64_t mostWorkspaceBytes = int64_t{1} << 30;
+/// The deterministic backward asks for two bytes for each score. This is enough
+/// for 32 heads of 4096 tokens.
+constexpr int64_t mostWorkspaceBytes = int64_t{2} << 30;
 
 /// The tensors that are not virtual.
 enum Id : int64_t {
