@@ -55,6 +55,28 @@ void warnAboutModel(const ImportedModel &model, const CompileOptions &options) {
                "model.eval() before the export\n");
 }
 
+void warnAboutPlan(const Plan &plan, const CompileOptions &options) {
+  if (!plan.fallbackOps.empty())
+    fmt::print(stderr,
+               "hpc-opt: warning: no native kernel for {}; LibTorch runs them, "
+               "whole on every rank\n",
+               fmt::join(plan.fallbackOps, ", "));
+  if (!plan.hasExperts)
+    for (const std::string &flag : options.expertFlags)
+      fmt::print(stderr,
+                 "hpc-opt: warning: {} changes nothing, as the model has no "
+                 "mixture of experts\n",
+                 flag);
+  else if (plan.collectives.at("all_to_all") == 0)
+    for (const std::string &flag : options.exchangeFlags)
+      fmt::print(stderr,
+                 "hpc-opt: warning: {} changes nothing, as no tokens travel to "
+                 "their experts; {}\n",
+                 flag,
+                 plan.ep == 1 ? "add --ep N"
+                              : "the ranks of --ep all hold the same ones");
+}
+
 /// Returns what to tell the user.
 std::string writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
                           const Plan &plan, const CompileOptions &options,
@@ -67,8 +89,8 @@ std::string writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
                                            : fb::Optimizer::AdamW,
                 options.precision.has_value(), model.state};
   const bool isGpu = options.backend == Backend::Cuda;
-  fb::ArtifactT artifact =
-      serializeProgram(module, model.weights.get(), embed, writer, training);
+  fb::ArtifactT artifact = serializeProgram(module, model.weights.get(), embed,
+                                            writer, training, options.experts);
   artifact.device = isGpu ? "cuda" : "cpu";
   artifact.arch = isGpu ? options.gpuArch : nameOf(options.arch);
   // cuBLASLt reads any weight as it lies.
@@ -138,11 +160,7 @@ void compile(const CompileOptions &options) {
   std::string summary;
   if (last >= Stage::Exec) {
     const Plan plan(*model.module, options);
-    if (!plan.fallbackOps.empty())
-      fmt::print(stderr,
-                 "hpc-opt: warning: no native kernel for {}; LibTorch runs "
-                 "them, whole on every rank\n",
-                 fmt::join(plan.fallbackOps, ", "));
+    warnAboutPlan(plan, options);
     if (planFile)
       planFile->append(plan.toJson());
     if (artifact)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/ExpertSettings.h"
 #include "passes/Options.h"
 #include "runtime/support/Isa.h"
 
@@ -45,6 +46,14 @@ struct CompileOptions {
   int64_t microbatches = 1;
   /// By default, the model's own types.
   std::optional<Precision> precision;
+
+  int64_t ep = 1;
+  /// Zero leaves the choice to hpc-form-mesh.
+  int64_t etp = 0;
+  ExpertSettings experts;
+  /// The --moe flags that were given, and those of them that set an exchange.
+  std::vector<std::string> expertFlags;
+  std::vector<std::string> exchangeFlags;
 
   int64_t pp = 1;
   int64_t virtualStages = 1;

@@ -80,14 +80,18 @@ static void addSharding(mlir::OpPassManager &manager,
   }
   if (options.train)
     onFunctions(manager, createJoinWindows());
-  manager.addPass(createFormMesh(
-      {options.tp, options.dp, options.dpShard, options.microbatches}));
+  manager.addPass(
+      createFormMesh({options.tp, options.dp, options.dpShard,
+                      options.microbatches, options.ep, options.etp}));
   manager.addPass(createChoosePlacements(
       {options.sp, llvm::to_vector_of<std::string>(options.shard)}));
+  onFunctions(manager, createPlaceExperts());
   if (options.train) {
     // Layers that read one input share its constraint, and so its gradient's.
     cleanUp(manager);
-    onFunctions(manager, createChunkLoss(), createDecompose());
+    // Experts may have become windows.
+    onFunctions(manager, createJoinWindows(), createChunkLoss(),
+                createDecompose());
     cleanUp(manager);
     onFunctions(manager, createDifferentiate());
     cleanUp(manager);
@@ -114,6 +118,8 @@ void addStage(mlir::OpPassManager &manager, Stage stage,
     onFunctions(manager, createPinRounding());
     if (options.train) {
       manager.addPass(createSplitStep());
+      if (options.recompute == Recomputation::None)
+        onFunctions(manager, createLinkExperts());
       onFunctions(manager, createOrderChunks(),
                   createRecompute({options.recompute}));
     }
@@ -124,7 +130,7 @@ void addStage(mlir::OpPassManager &manager, Stage stage,
   case Stage::Exec:
     // A forward program does better: its weights are converted and packed once.
     if (options.train)
-      onFunctions(manager, createFuseMatmuls());
+      onFunctions(manager, createFuseMatmuls(), createFuseExperts());
     onFunctions(manager, createTileReductions({options.backend}),
                 createFuse({options.backend}));
     manager.addPass(createGenerate({options.backend, lanesFor(options.arch)}));

@@ -6,6 +6,7 @@
 #include "passes/pipeline/Parts.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -39,14 +40,33 @@ Plan::Parameter describeParameter(ArrayRef<WeightOp> windows) {
   return parameter;
 }
 
+/// The rows that a rank can receive at first, and those that come back to it.
+int64_t exchangeBytesOf(exec::Call call, ArrayRef<int64_t> axes,
+                        const ExpertSettings &settings) {
+  auto tokens = cast<mlir::MemRefType>(call.getInputs()[0].getType());
+  const int64_t slots =
+      cast<mlir::MemRefType>(call.getInputs()[1].getType()).getNumElements();
+  const double factor =
+      settings.dispatch == ExpertDispatch::Pull
+          ? 1
+          : std::min(settings.capacityFactor,
+                     static_cast<double>(meshOf(call).sizeOf(axes)));
+  const auto received = static_cast<int64_t>(llvm::alignTo(
+      std::llround(std::ceil(factor * static_cast<double>(slots))),
+      ExpertSettings::tileUnit));
+  return (received + slots) * tokens.getDimSize(1) *
+         byteWidthOf(tokens.getElementType());
+}
+
 } // namespace
 
 Plan::Plan(mlir::ModuleOp module, const CompileOptions &options)
     : dp(axisSizeOf(module, dpAxisName)),
       dpShard(axisSizeOf(module, dpShardAxisName)),
-      microbatches(axisSizeOf(module, microbatchAxisName)), sp(options.sp),
-      optimizer(options.train ? options.optimizer : ""), stages(options.pp),
-      virtualStages(options.virtualStages),
+      microbatches(axisSizeOf(module, microbatchAxisName)),
+      ep(axisSizeOf(module, epAxisName)), etp(axisSizeOf(module, etpAxisName)),
+      sp(options.sp), optimizer(options.train ? options.optimizer : ""),
+      stages(options.pp), virtualStages(options.virtualStages),
       schedule(scheduleNames.at(static_cast<size_t>(options.schedule))),
       collectives{{"all_gather", 0},
                   {"all_reduce", 0},
@@ -55,7 +75,7 @@ Plan::Plan(mlir::ModuleOp module, const CompileOptions &options)
   if (MeshAttr mesh = meshOf(module))
     tp = productOf(mesh.getSizes()) / (dp * dpShard * microbatches);
   for (auto function : module.getOps<mlir::func::FuncOp>())
-    addEntry(function);
+    addEntry(function, options.experts);
   assignLayers(&module.getBody()->front());
 }
 
@@ -72,7 +92,7 @@ void Plan::assignLayers(Operation *function) {
         cast<mlir::StringAttr>(layer[0]).str());
 }
 
-void Plan::addEntry(Operation *function) {
+void Plan::addEntry(Operation *function, const ExpertSettings &settings) {
   // It runs only on request, and so counts for no step.
   const bool isEvaluation = function->hasAttr(evaluatesAttrName);
   const int64_t moments = optimizer == "adamw" ? 2 : 0;
@@ -80,7 +100,19 @@ void Plan::addEntry(Operation *function) {
   int64_t weights = 0;
   int64_t state = 0;
   int64_t values = 0;
+  int64_t exchange = 0;
+  auto addMixture = [&](auto call) {
+    hasExperts = true;
+    if (call.getAxes().empty() || isEvaluation)
+      return;
+    // To the experts, and back.
+    collectives["all_to_all"] += 2;
+    exchange =
+        std::max(exchange, exchangeBytesOf(call, call.getAxes(), settings));
+  };
   function->walk([&](Operation *op) {
+    llvm::TypeSwitch<Operation *>(op).Case<exec::MoeOp, exec::MoeBackwardOp>(
+        addMixture);
     if (isa<WeightOp, ConstantOp>(op))
       weights += bytesOf(op->getResult(0));
     if (auto weight = dyn_cast<WeightOp>(op);
@@ -111,11 +143,13 @@ void Plan::addEntry(Operation *function) {
   const int64_t arena = exec::arenaBytesOf(function);
   PipelineStage &own = stages.at(stage);
   own.parameterValues = std::max(own.parameterValues, values);
-  own.peakBytes = std::max(own.peakBytes, weights + state + arena);
-  if (weights + state + arena > peakBytes()) {
+  const int64_t peak = weights + state + arena + exchange;
+  own.peakBytes = std::max(own.peakBytes, peak);
+  if (peak > peakBytes()) {
     weightBytes = weights;
     optimizerBytes = state;
     arenaBytes = arena;
+    exchangeBytes = exchange;
   }
 }
 
@@ -148,8 +182,8 @@ std::string Plan::toJson() const {
                     {"cp", 1},
                     {"tp", tp},
                     {"pp", stages.size()},
-                    {"ep", 1},
-                    {"etp", 1}}},
+                    {"ep", ep},
+                    {"etp", etp}}},
                   {"sequence_parallel", sp},
                   {"microbatches", microbatches},
                   {"optimizer", optimizer.empty() ? Json() : Json(optimizer)},
@@ -161,7 +195,8 @@ std::string Plan::toJson() const {
                    {{"peak_bytes", peakBytes()},
                     {"parameter_bytes", weightBytes},
                     {"optimizer_bytes", optimizerBytes},
-                    {"arena_bytes", arenaBytes}}}};
+                    {"arena_bytes", arenaBytes},
+                    {"exchange_bytes", exchangeBytes}}}};
   return plan.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -172,14 +207,15 @@ std::string Plan::summary() const {
   int64_t count = 0;
   for (const int64_t ofKind : llvm::make_second_range(collectives))
     count += ofKind;
-  std::string memory =
-      fmt::format("{:.1f} MB of weights and {:.1f} MB of activations",
-                  megabytes(weightBytes), megabytes(arenaBytes));
+  std::string memory = fmt::format(
+      "{:.1f} MB of weights and {:.1f} MB of activations",
+      megabytes(weightBytes), megabytes(arenaBytes + exchangeBytes));
   if (!optimizer.empty())
     memory = fmt::format("a peak of {:.1f} MB: {:.1f} of weights, {:.1f} of "
                          "optimizer state, {:.1f} of activations and gradients",
                          megabytes(peakBytes()), megabytes(weightBytes),
-                         megabytes(optimizerBytes), megabytes(arenaBytes));
+                         megabytes(optimizerBytes),
+                         megabytes(arenaBytes + exchangeBytes));
   const int64_t ranks = dp * dpShard * tp * std::ssize(stages);
   if (stages.size() > 1) {
     std::vector<size_t> layers;

@@ -35,6 +35,9 @@ struct Plan {
   int64_t dp = 1;
   int64_t dpShard = 1;
   int64_t microbatches = 1;
+  int64_t ep = 1;
+  int64_t etp = 1;
+  bool hasExperts = false;
   bool sp;
   /// Empty for a forward program.
   std::string optimizer;
@@ -49,12 +52,14 @@ struct Plan {
   int64_t weightBytes = 0;
   int64_t optimizerBytes = 0;
   int64_t arenaBytes = 0;
+  /// For rows on their way to and from experts, before any growth.
+  int64_t exchangeBytes = 0;
   [[nodiscard]] int64_t peakBytes() const {
-    return weightBytes + optimizerBytes + arenaBytes;
+    return weightBytes + optimizerBytes + arenaBytes + exchangeBytes;
   }
 
 private:
-  void addEntry(mlir::Operation *function);
+  void addEntry(mlir::Operation *function, const ExpertSettings &settings);
   void assignLayers(mlir::Operation *function);
 
   /// By first name, into `parameters`.

@@ -31,6 +31,10 @@ static_assert(static_cast<int>(fb::Reduction::Min) ==
               static_cast<int>(Reduction::Min));
 static_assert(static_cast<int>(fb::CollectiveKind::AllReduce) ==
               static_cast<int>(exec::CollectiveKind::AllReduce));
+static_assert(static_cast<int>(fb::Activation::GptOss) ==
+              static_cast<int>(ExpertActivation::Gptoss));
+static_assert(static_cast<int>(fb::Dispatch::Pull) ==
+              static_cast<int>(ExpertDispatch::Pull));
 
 std::vector<int32_t> axisList(ArrayRef<int64_t> axes) {
   return {axes.begin(), axes.end()};
@@ -65,7 +69,28 @@ bool isPackable(Value weight) {
          });
 }
 
-fb::OpUnion serializeOp(Operation *op, mlir::SymbolTableCollection &symbols) {
+template <typename Op>
+std::unique_ptr<fb::ExpertsT> serializeExperts(Op op,
+                                               const ExpertSettings &settings) {
+  auto experts = std::make_unique<fb::ExpertsT>();
+  experts->activation = static_cast<fb::Activation>(op.getActivation());
+  if (op.getLimit())
+    experts->limit = op.getLimit()->convertToFloat();
+  experts->biased = op.getBiased();
+  experts->keeps = op.getKeeps();
+  experts->axes = axisList(op.getAxes());
+  experts->dispatch = static_cast<fb::Dispatch>(settings.dispatch);
+  experts->capacity_factor = settings.capacityFactor;
+  experts->capacity_growth = settings.capacityGrowth;
+  experts->dispatch_rows = settings.dispatchRows;
+  experts->combine_rows = settings.combineRows;
+  experts->swiglu_rows = settings.swigluRows;
+  experts->layer = static_cast<int32_t>(op.getLayer());
+  return experts;
+}
+
+fb::OpUnion serializeOp(Operation *op, mlir::SymbolTableCollection &symbols,
+                        const ExpertSettings &settings) {
   fb::OpUnion result;
   llvm::TypeSwitch<Operation *>(op)
       .Case([&](exec::GeneratedOp generated) {
@@ -84,6 +109,17 @@ fb::OpUnion serializeOp(Operation *op, mlir::SymbolTableCollection &symbols) {
         result.Set(fb::AttentionBackwardT{
             .scale = backward.getScale().convertToFloat(),
             .causal = backward.getCausal()});
+      })
+      .Case([&](exec::MoeOp moe) {
+        fb::MoeT call;
+        call.experts = serializeExperts(moe, settings);
+        result.Set(std::move(call));
+      })
+      .Case([&](exec::MoeBackwardOp backward) {
+        fb::MoeBackwardT call;
+        call.experts = serializeExperts(backward, settings);
+        call.accumulate = backward.getAccumulate();
+        result.Set(std::move(call));
       })
       .Case([&](exec::ScatterAddOp scatter) {
         result.Set(fb::ScatterAddT{.accumulate = scatter.getAccumulate()});
@@ -140,8 +176,10 @@ void shareVocabularies(fb::EntryT &first) {
 class Serializer {
 public:
   Serializer(const WeightStore *values, bool embed, ArtifactWriter &writer,
-             std::optional<TrainingInfo> training)
-      : values(values), embed(embed), writer(writer), training(training) {}
+             std::optional<TrainingInfo> training,
+             const ExpertSettings &experts)
+      : values(values), embed(embed), writer(writer), training(training),
+        experts(experts) {}
 
   fb::ArtifactT run(mlir::ModuleOp module) {
     if (MeshAttr mesh = meshOf(module))
@@ -225,7 +263,7 @@ private:
 
   std::unique_ptr<fb::CallT> serializeCall(exec::Call op) {
     auto call = std::make_unique<fb::CallT>();
-    call->op = serializeOp(op, symbols);
+    call->op = serializeOp(op, symbols, experts);
     for (Value input : op.getInputs())
       call->inputs.push_back(serializeView(input));
     for (Value output : op.getOutputs())
@@ -353,6 +391,7 @@ private:
   bool embed;
   ArtifactWriter &writer;
   std::optional<TrainingInfo> training;
+  ExpertSettings experts;
   fb::ArtifactT artifact;
   fb::EntryT *latest = nullptr;
   mlir::SymbolTableCollection symbols;
@@ -365,8 +404,9 @@ private:
 
 fb::ArtifactT serializeProgram(mlir::ModuleOp module, const WeightStore *values,
                                bool embed, ArtifactWriter &writer,
-                               const std::optional<TrainingInfo> &training) {
-  return Serializer(values, embed, writer, training).run(module);
+                               const std::optional<TrainingInfo> &training,
+                               const ExpertSettings &experts) {
+  return Serializer(values, embed, writer, training, experts).run(module);
 }
 
 } // namespace hpc

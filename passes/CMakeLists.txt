@@ -3,7 +3,9 @@ hpc_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name Hpc)
 hpc_mlir_library(hpc_passes
   Globs.cpp
   Ordering.cpp
+  fuse/Absorption.cpp
   fuse/Fuse.cpp
+  fuse/FuseExperts.cpp
   fuse/FuseMatmuls.cpp
   fuse/StoredValues.cpp
   fuse/TileReductions.cpp
@@ -30,6 +32,7 @@ hpc_mlir_library(hpc_passes
   pipeline/SplitStages.cpp
   pipeline/StageLoop.cpp
   schedule/FormLoops.cpp
+  schedule/LinkExperts.cpp
   schedule/OrderChunks.cpp
   schedule/PinRounding.cpp
   schedule/Recompute.cpp
@@ -41,6 +44,7 @@ hpc_mlir_library(hpc_passes
   shard/Layers.cpp
   shard/Overrides.cpp
   shard/Pairing.cpp
+  shard/PlaceExperts.cpp
   shard/Propagate.cpp
   shard/Slicing.cpp
   shard/SplitBatch.cpp

@@ -169,12 +169,18 @@ def FormMesh : ModulePass<"hpc-form-mesh"> {
     With fewer key-value heads than ranks, the ranks form two axes: `tp` splits
     the key-value heads, and `tp_minor` the query heads that share one. Where
     the two counts do not nest, the heads are repeated until they divide.
+
+    Expert ranks are cut out of these axes: `ep` from dp_shard, dp and tp in that
+    order, and `etp` from tp first. `--dp 4 --ep 2` gives "dp" and "dp.ep".
   }];
   let options = [
     Option<"tp", "tp", "int64_t", "1", "Tensor-parallel ranks">,
     Option<"dp", "dp", "int64_t", "1", "Data-parallel copies">,
     Option<"dpShard", "dp-shard", "int64_t", "1", "Fully sharded ranks">,
     Option<"microbatches", "microbatches", "int64_t", "1", "Micro-batches">,
+    Option<"ep", "ep", "int64_t", "1", "Ranks that share out the experts">,
+    Option<"etp", "etp", "int64_t", "0",
+           "Ranks that split each expert; by default tp, or with ep, 1">,
   ];
 }
 
@@ -196,6 +202,16 @@ def ChoosePlacements : ModulePass<"hpc-choose-placements"> {
     ListOption<"shard", "shard", "std::string",
                "GLOB=colwise, GLOB=rowwise or GLOB=replicate">,
   ];
+}
+
+def PlaceExperts : FunctionPass<"hpc-place-experts"> {
+  let summary = "Numbers the mixtures of experts, and places them on ep and etp";
+  let description = [{
+    Experts are split over `ep`, and their inner size over `etp`, whose ranks
+    gather their tokens. For that, gate and up become two windows of their
+    weight. Tokens otherwise stay where they are, so an `ep` axis that splits
+    them exchanges rows, and any other gives partial sums.
+  }];
 }
 
 def Propagate : FunctionPass<"hpc-propagate"> {
@@ -238,6 +254,16 @@ def PinRounding : FunctionPass<"hpc-pin-rounding"> {
 
 def OrderChunks : FunctionPass<"hpc-order-chunks"> {
   let summary = "Runs each chunk of a loss forwards and backwards in one go";
+}
+
+def LinkExperts : FunctionPass<"hpc-link-experts"> {
+  let summary = "Lets each hpc.moe keep what its backward pass would repeat";
+  let description = [{
+    ```
+    y = moe(x, ...); moe_backward(x, ..., g)
+      ->  y, kept = moe(x, ...); moe_backward(x, ..., g, kept)
+    ```
+  }];
 }
 
 def Recompute : FunctionPass<"hpc-recompute"> {
@@ -319,6 +345,11 @@ def SimulateStages : ModulePass<"hpc-simulate-stages"> {
 
 def FuseMatmuls : FunctionPass<"hpc-fuse-matmuls"> {
   let summary = "Moves conversions of weights, and sums of products, into matmuls";
+}
+
+def FuseExperts : FunctionPass<"hpc-fuse-experts"> {
+  let summary = "Moves conversions of experts, and sums of gradients, into kernels";
+  let description = "A mixture also stops keeping what no backward pass reads.";
 }
 
 def TileReductions : FunctionPass<"hpc-tile-reductions"> {

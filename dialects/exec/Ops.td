@@ -121,6 +121,21 @@ def AttentionBackwardOp : Exec_CallOp<"attention_backward",
   let summary = "Computes the gradients of an attention";
 }
 
+defvar ExpertAttributes =
+    (ins Hpc_ExpertActivation:$activation, OptionalAttr<F32Attr>:$limit,
+         UnitAttr:$biased, UnitAttr:$keeps, DenseI64ArrayAttr:$axes,
+         Hpc_Int:$layer);
+defvar ExpertHead = "$activation `layer` $layer `over` $axes";
+
+def MoeOp : Exec_CallOp<"moe", ExpertAttributes, ExpertHead> {
+  let summary = "Runs the fused kernel of a mixture of experts";
+}
+
+def MoeBackwardOp : Exec_CallOp<"moe_backward",
+    !con(ExpertAttributes, (ins UnitAttr:$accumulate)), ExpertHead> {
+  let summary = "Computes the gradients of a mixture of experts";
+}
+
 def ScatterAddOp : Exec_CallOp<"scatter_add", (ins UnitAttr:$accumulate)> {
   let summary = "Sums rows by id";
 }

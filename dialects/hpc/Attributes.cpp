@@ -115,9 +115,19 @@ int64_t findAxis(Operation *op, StringRef name) {
   return mesh ? mesh.find(name) : -1;
 }
 
+SmallVector<int64_t, 2> findAxes(Operation *op, StringRef name) {
+  SmallVector<int64_t, 2> axes;
+  if (MeshAttr mesh = meshOf(op))
+    for (auto [axis, whole] : llvm::enumerate(mesh.getNames()))
+      if (const auto [major, minor] = whole.getValue().split('.');
+          major == name || minor == name)
+        axes.push_back(static_cast<int64_t>(axis));
+  return axes;
+}
+
 int64_t axisSizeOf(Operation *op, StringRef name) {
-  const int64_t axis = findAxis(op, name);
-  return axis < 0 ? 1 : meshOf(op).sizeOf(axis);
+  MeshAttr mesh = meshOf(op);
+  return mesh ? mesh.sizeOf(findAxes(op, name)) : 1;
 }
 
 int64_t stageOf(Operation *function) {
@@ -136,8 +146,8 @@ int64_t productOf(ArrayRef<int64_t> sizes) {
 }
 
 bool isSupportedElement(Type element) {
-  return element.isF32() || element.isBF16() || element.isF16() ||
-         element.isF64() || element.isUnsignedInteger(8) ||
+  return element.isF32() || isHalfFloat(element) || element.isF64() ||
+         element.isUnsignedInteger(8) ||
          llvm::any_of(std::array{1U, 8U, 16U, 32U, 64U}, [&](unsigned bits) {
            return element.isSignlessInteger(bits);
          });

@@ -51,12 +51,17 @@ inline constexpr llvm::StringLiteral idleShareAttrName = "hpc.idle_share";
 inline constexpr llvm::StringLiteral dpAxisName = "dp";
 inline constexpr llvm::StringLiteral dpShardAxisName = "dp_shard";
 inline constexpr llvm::StringLiteral microbatchAxisName = "microbatch";
+/// Expert ranks are parts of the other axes, with names such as "dp.ep".
+inline constexpr llvm::StringLiteral epAxisName = "ep";
+inline constexpr llvm::StringLiteral etpAxisName = "etp";
 
 /// The mesh of the module around `op`, or null.
 MeshAttr meshOf(Operation *op);
 /// The position of an axis of that mesh, or -1.
 int64_t findAxis(Operation *op, StringRef name);
-/// The size of that axis, or 1.
+/// All axes that have `name`, alone or on either side of a dot.
+SmallVector<int64_t, 2> findAxes(Operation *op, StringRef name);
+/// The product of their sizes.
 int64_t axisSizeOf(Operation *op, StringRef name);
 
 /// The stage that runs `function`; 0 without a pipeline.
@@ -78,6 +83,9 @@ inline int64_t numElementsOf(Value value) {
 int64_t productOf(ArrayRef<int64_t> sizes);
 /// Whether tensors of the dialect may hold `element`.
 bool isSupportedElement(Type element);
+inline bool isHalfFloat(Type element) {
+  return element.isBF16() || element.isF16();
+}
 /// The bytes that one element takes in memory.
 int64_t byteWidthOf(Type element);
 int64_t bytesOf(Value value);

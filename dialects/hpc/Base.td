@@ -40,6 +40,10 @@ def Hpc_Predicate : Hpc_Enum<"Predicate", ["eq", "ne", "lt", "le", "gt", "ge"]>;
 def Hpc_Reduction : Hpc_Enum<"Reduction", ["sum", "max", "min"]>;
 def Hpc_PhaseKind : Hpc_Enum<"PhaseKind", [
   "forward", "backward", "weights", "transfer"]>;
+def Hpc_ExpertLayout : Hpc_Enum<"ExpertLayout", ["eio", "eoi"]>;
+def Hpc_GateColumns : Hpc_Enum<"GateColumns", [
+  "halves", "interleaved", "apart"]>;
+def Hpc_ExpertActivation : Hpc_Enum<"ExpertActivation", ["swiglu", "gptoss"]>;
 def Hpc_Role : Hpc_Enum<"Role", ["parameter", "buffer"]>;
 
 // I64Attr, but read as a signed number.

@@ -8,6 +8,8 @@ hpc_mlir_library(hpc_dialect
   Attributes.cpp
   Dialect.cpp
   ElementEmitter.cpp
+  ExpertSharding.cpp
+  Experts.cpp
   Index.cpp
   Marks.cpp
   OpArithmetic.cpp

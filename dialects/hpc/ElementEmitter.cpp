@@ -10,7 +10,7 @@ namespace hpc {
 namespace arith = mlir::arith;
 
 mlir::VectorType ElementEmitter::vectorOf(Type element) const {
-  if (element.isBF16() || element.isF16())
+  if (isHalfFloat(element))
     element = builder.getF32Type();
   else if (element.isUnsignedInteger())
     element = builder.getIntegerType(element.getIntOrFloatBitWidth());

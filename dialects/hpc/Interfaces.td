@@ -12,14 +12,9 @@ def Shardable : Hpc_Interface<"Shardable"> {
   let methods = [
     InterfaceMethod<"How the dimensions of operands and result correspond.",
       "::hpc::ShardingRule", "getShardingRule">,
-    InterfaceMethod<[{
-        Adapts the op to its shard, if new shapes are not enough. `start`
-        builds the scalar at which this rank's share of an operand's dimension
-        begins, or returns null if the dimension is whole. Results are numbered
-        after the operands.
-      }], "void", "localize",
-      (ins "::mlir::OpBuilder &":$builder,
-           "::llvm::function_ref<::mlir::Value(unsigned, int64_t)>":$start),
+    InterfaceMethod<"Adapts the op to its shard, if new shapes are not enough.",
+      "void", "localize",
+      (ins "::mlir::OpBuilder &":$builder, "const ::hpc::LocalShard &":$shard),
       "", [{ return; }]>,
   ];
 }
@@ -74,6 +69,22 @@ def InPlace : Hpc_Interface<"InPlace"> {
   let methods = [
     InterfaceMethod<"That operand, or null. Nothing else may use it.",
       "::mlir::TypedValue<::mlir::RankedTensorType>", "getBase">,
+  ];
+}
+
+def Mixture : Hpc_Interface<"Mixture"> {
+  let description = "Either pass of a mixture of experts; see `hpc.moe`.";
+  defvar Tensor = "::mlir::TypedValue<::mlir::RankedTensorType>";
+  let methods = [
+    InterfaceMethod<"The tokens.", Tensor, "getInput">,
+    InterfaceMethod<"The expert of each slot.", Tensor, "getIds">,
+    InterfaceMethod<"The weight of each slot.", Tensor, "getWeights">,
+    InterfaceMethod<"Their parameters.", "::mlir::OperandRange", "getExperts">,
+    InterfaceMethod<"What passes between the two, or null.", Tensor, "getKept">,
+    InterfaceMethod<"", "::hpc::ExpertLayout", "getLayout">,
+    InterfaceMethod<"", "::hpc::GateColumns", "getColumns">,
+    InterfaceMethod<"Those of the exchange.",
+      "::std::optional<::llvm::ArrayRef<int64_t>>", "getAxes">,
   ];
 }
 

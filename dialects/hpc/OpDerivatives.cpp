@@ -254,6 +254,30 @@ void AttentionOp::differentiate(Backward &backward, Value g) {
                   [&] { return gradient; });
 }
 
+void MoeOp::differentiate(Backward &backward, Value g) {
+  TensorBuilder &b = backward.getBuilder();
+  SmallVector<Value> sources{getInput(), getWeights()};
+  SmallVector<Type> types(mlir::ValueRange(sources).getTypes());
+  if (llvm::any_of(getExperts(), [&](Value v) { return backward.needs(v); }))
+    for (Value expert : getExperts()) {
+      sources.push_back(expert);
+      types.push_back(typeOf(expert).clone(b.getF32Type()));
+    }
+  auto gradients = b.create<MoeBackwardOp>(
+      types, getInput(), getIds(), getWeights(), getExperts(),
+      b.cast(g, elementOf(getInput())), /*kept=*/Value(),
+      /*bases=*/mlir::ValueRange(), getLayout(), getColumns(), getActivation(),
+      getLimitAttr(), getAxesAttr(), getLayer());
+  for (auto [source, gradient] : llvm::zip(sources, gradients.getResults()))
+    backward.give(source, [&] { return gradient; });
+}
+
+void ConstrainLikeOp::differentiate(Backward &backward, Value g) {
+  backward.give(getInput(), [&] {
+    return backward.getBuilder().create<ConstrainLikeOp>(g, getInput());
+  });
+}
+
 void ConstrainOp::differentiate(Backward &backward, Value g) {
   // The gradient goes back to where the value came from. A weight's is placed
   // once, when all its parts are summed.

@@ -53,11 +53,12 @@ ShardingRule ConcatOp::getShardingRule() {
 }
 
 ShardingRule CheckRangeOp::getShardingRule() {
-  // Only the batch is worth splitting.
+  // Only the batch is worth splitting, and the sequence of a router's choices.
   ShardingRule rule(*this);
   rule.inspectsElements = true;
-  for (int64_t dim = 0; dim < rankOf(getInput()); ++dim)
-    rule.addCommonDim(dim, /*splittable=*/dim == 0);
+  const int64_t rank = rankOf(getInput());
+  for (int64_t dim = 0; dim < rank; ++dim)
+    rule.addCommonDim(dim, /*splittable=*/dim == 0 || dim + 1 < rank);
   return rule;
 }
 
@@ -143,9 +144,8 @@ ShardingRule GatherOp::getShardingRule() {
   return rule;
 }
 
-void GatherOp::localize(mlir::OpBuilder &builder,
-                        llvm::function_ref<Value(unsigned, int64_t)> start) {
-  shiftIds(builder, getIdsMutable(), start(/*operand=*/0, /*dim=*/0));
+void GatherOp::localize(mlir::OpBuilder &builder, const LocalShard &shard) {
+  shiftIds(builder, getIdsMutable(), shard.start(/*tensor=*/0, /*dim=*/0));
 }
 
 ShardingRule ScatterAddOp::getShardingRule() {
@@ -156,10 +156,8 @@ ShardingRule ScatterAddOp::getShardingRule() {
   return rule;
 }
 
-void ScatterAddOp::localize(
-    mlir::OpBuilder &builder,
-    llvm::function_ref<Value(unsigned, int64_t)> start) {
-  shiftIds(builder, getIdsMutable(), start(getNumOperands(), /*dim=*/0));
+void ScatterAddOp::localize(mlir::OpBuilder &builder, const LocalShard &shard) {
+  shiftIds(builder, getIdsMutable(), shard.start(getNumOperands(), /*dim=*/0));
 }
 
 ShardingRule ReduceOp::getShardingRule() {

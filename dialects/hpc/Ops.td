@@ -285,6 +285,52 @@ def AttentionOp
   let assemblyFormat = Typed<"operands">.format;
 }
 
+defvar MixtureOperands =
+    (ins Hpc_FloatTensor:$input, Hpc_IndexTensor:$ids, Hpc_FloatTensor:$weights,
+         Variadic<Hpc_FloatTensor>:$experts);
+defvar MixtureOptions =
+    (ins Hpc_ExpertLayout:$layout, Hpc_GateColumns:$columns,
+         Hpc_ExpertActivation:$activation, OptionalAttr<F32Attr>:$limit,
+         OptionalAttr<DenseI64ArrayAttr>:$axes,
+         DefaultValuedAttr<Hpc_Int, "0">:$layer);
+defvar MixtureFormat = [{
+  $layout $columns $activation $input `,` $ids `,` $weights `by` `(` $experts `)`
+}];
+
+def MoeOp : Hpc_Op<"moe", [Mixture, Localizes, ReadsStrided, Derives]> {
+  let summary = "A mixture of experts: [..., H], [..., K], [..., K] -> [..., H]";
+  let description = [{
+    Each token gets the sum, over its K slots, of the slot's f32 weight times
+    `activation(x gate, x up) down` with the matrices of the expert that the id
+    names. A slot with an id outside [0, E) is empty, so `hpc.check_range` guards
+    user input. With a `limit`, g is at most that, and u is within it of zero.
+
+    `experts` are gate and up, then down, then perhaps the f32 biases of gate and
+    up. Under `eio` gate and up are [E, H, I] and down is [E, I, H]; `eoi` swaps
+    the last two dimensions. Unless `columns` are `apart`, gate and up are one
+    tensor with 2 I columns, and so are their biases. The matrices and the output
+    have the type of `input`, or are f32.
+
+    After partitioning, the ranks along `axes` exchange rows, and ids count over
+    all their experts. `kept` is for `hpc.moe_backward`, in the kernel's own
+    terms. `layer` tells the model's mixtures apart.
+  }];
+  let arguments = !con(MixtureOperands, MixtureOptions);
+  let results = (outs Hpc_FloatTensor:$output, Optional<Hpc_FloatTensor>:$kept);
+  let assemblyFormat = Typed<MixtureFormat>.format;
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$element, "::mlir::Value":$input,
+                   "::mlir::Value":$ids, "::mlir::Value":$weights,
+                   "::mlir::ValueRange":$experts, "::hpc::ExpertLayout":$layout,
+                   "::hpc::GateColumns":$columns,
+                   "::hpc::ExpertActivation":$activation,
+                   "::mlir::FloatAttr":$limit), [{
+      build($_builder, $_state, typeOf(input).clone(element), ::mlir::Type(),
+            input, ids, weights, experts, layout, columns, activation, limit,
+            nullptr);
+    }]>];
+}
+
 def SoftmaxOp : Hpc_InferredOp<"softmax", [Decomposes]> {
   let summary = "Softmax along a dimension, computed in f32";
   let arguments = (ins Hpc_FloatTensor:$input, Hpc_Int:$dim);
@@ -357,6 +403,26 @@ def AttentionBackwardOp
   let assemblyFormat = Typed<"operands">.format;
 }
 
+def MoeBackwardOp : Hpc_Op<"moe_backward",
+    [Mixture, Localizes, ReadsStrided, AttrSizedOperandSegments]> {
+  let summary = "The gradients of an hpc.moe's input, weights and experts";
+  let description = [{
+    Without `kept` it computes again what it needs of the forward pass. The
+    experts' gradients are f32, and are left out if none is trained. They are
+    added to the `bases`, if there are any, and take over their memory.
+  }];
+  let arguments = !con(MixtureOperands,
+                       (ins Hpc_FloatTensor:$gradient,
+                            Optional<Hpc_FloatTensor>:$kept,
+                            Variadic<Hpc_FloatTensor>:$bases), MixtureOptions);
+  let results = (outs Hpc_FloatTensor:$input_gradient,
+                      Hpc_FloatTensor:$weights_gradient,
+                      Variadic<Hpc_FloatTensor>:$expert_gradients);
+  let assemblyFormat = Typed<MixtureFormat # [{
+    `for` $gradient (`kept` $kept^)? (`onto` `(` $bases^ `)`)?
+  }]>.format;
+}
+
 def UpdateOp : Op<Hpc_Dialect, "update", [Shards]> {
   let summary = "The optimizer's step for one weight, in place";
   let description = [{
@@ -391,7 +457,7 @@ def ConstrainOp : Hpc_InferredOp<"constrain", [Shards, Derives]> {
   let hasVerifier = 1;
 }
 
-def ConstrainLikeOp : Hpc_InferredOp<"constrain_like", [Shards]> {
+def ConstrainLikeOp : Hpc_InferredOp<"constrain_like", [Shards, Derives]> {
   let summary = "Asks for `input` to be split as `model` is, and not partial";
   let arguments = (ins Hpc_Tensor:$input, Hpc_Tensor:$model);
   let assemblyFormat = Typed<"operands">.format;

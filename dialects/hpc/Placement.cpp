@@ -32,6 +32,11 @@ bool Placement::isReplicated() const {
          llvm::all_of(dims, [](const Axes &axes) { return axes.empty(); });
 }
 
+bool Placement::splitsOn(int64_t axis) const {
+  return llvm::any_of(
+      dims, [&](const Axes &axes) { return llvm::is_contained(axes, axis); });
+}
+
 ShardingAttr Placement::toAttr(mlir::MLIRContext *context) const {
   auto attrs = llvm::map_to_vector(dims, [&](const Axes &axes) {
     return mlir::DenseI64ArrayAttr::get(context, axes);

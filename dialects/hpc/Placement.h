@@ -20,6 +20,8 @@ struct Placement {
 
   bool operator==(const Placement &) const = default;
   [[nodiscard]] bool isReplicated() const;
+  /// Whether some dimension is split over `axis`.
+  [[nodiscard]] bool splitsOn(int64_t axis) const;
   /// The same split, with partial results combined.
   [[nodiscard]] Placement reduced() const { return {dims}; }
 

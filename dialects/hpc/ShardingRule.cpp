@@ -19,12 +19,12 @@ ShardingRule::ShardingRule(Operation *op) {
 }
 
 void ShardingRule::addFactor(int64_t size, ArrayRef<Dim *> dims,
-                             bool splittable) {
+                             bool splittable, Exchange exchange) {
   if (size <= 1)
     return;
   for (Dim *dim : dims)
     dim->factors.push_back(static_cast<int>(factors.size()));
-  factors.push_back({size, splittable});
+  factors.push_back({size, splittable, exchange});
 }
 
 void ShardingRule::addCommonDim(int64_t dim, bool splittable) {
@@ -50,6 +50,11 @@ void FactorAxes::adopt(const ShardingRule::Tensor &tensor,
     while (!wanted.empty() && !tryExtend(dim, wanted))
       wanted = wanted.drop_back();
   }
+}
+
+void FactorAxes::closeUsed() {
+  for (const Axes &used : axes)
+    close(used);
 }
 
 bool FactorAxes::tryExtend(const ShardingRule::Dim &dim,
@@ -96,12 +101,20 @@ bool FactorAxes::isContiguous(const ShardingRule::Dim &dim) const {
 }
 
 bool FactorAxes::isValid() const {
-  Axes used;
+  using Exchange = ShardingRule::Exchange;
+  SmallVector<std::pair<int64_t, Exchange>> used;
   for (auto [factor, factorAxes] : llvm::zip_equal(rule.factors, axes))
     for (int64_t axis : factorAxes) {
-      if (!factor.splittable || llvm::is_contained(used, axis))
+      // Micro-batches run one after another, and so can exchange nothing.
+      auto clashes = [&](const std::pair<int64_t, Exchange> &use) {
+        return use.first == axis &&
+               (use.second == factor.exchange || use.second == Exchange::None ||
+                factor.exchange == Exchange::None ||
+                axis == mesh.find(microbatchAxisName));
+      };
+      if (!factor.splittable || llvm::any_of(used, clashes))
         return false;
-      used.push_back(axis);
+      used.emplace_back(axis, factor.exchange);
     }
   auto isExpressible = [&](const ShardingRule::Tensor &tensor) {
     return llvm::all_of(tensor, [&](auto &dim) { return isContiguous(dim); });
@@ -135,6 +148,9 @@ Placement FactorAxes::resultPlacement(unsigned index) const {
   for (int factor = 0; factor < std::ssize(axes); ++factor)
     if (rule.reduces(factor, index))
       llvm::append_range(placement.partial, axes[factor]);
+  // An exchange brings all terms of a sum to one rank.
+  llvm::erase_if(placement.partial,
+                 [&](int64_t axis) { return placement.splitsOn(axis); });
   if (!placement.partial.empty())
     placement.reduction = rule.reduction;
   return placement;

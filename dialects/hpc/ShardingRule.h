@@ -10,6 +10,9 @@
 // To shard the op is to give mesh axes to factors; all placements follow. Give
 // `j` the axis tp, and the matmul is column-parallel. Give it to `k`, and it is
 // row-parallel: the result lacks `k`, so it is a partial sum over tp.
+//
+// An axis splits one factor only, unless the op can exchange data itself, as a
+// mixture of experts sends tokens to the ranks that own their experts.
 #pragma once
 
 #include "dialects/hpc/Placement.h"
@@ -26,12 +29,16 @@ struct ShardingRule {
   };
   using Tensor = SmallVector<Dim>;
 
+  /// A factor of senders and one of owners may share a mesh axis.
+  enum class Exchange : uint8_t { None, Senders, Owners };
+
   /// A rule for `op` with no factors yet.
   explicit ShardingRule(Operation *op);
 
   /// Adds a factor, as the next minor one of each of `dims`. A factor of size
   /// 1 says nothing, and is left out.
-  void addFactor(int64_t size, ArrayRef<Dim *> dims, bool splittable = true);
+  void addFactor(int64_t size, ArrayRef<Dim *> dims, bool splittable = true,
+                 Exchange exchange = Exchange::None);
   /// Adds a factor that is the whole of dimension `dim` in every tensor.
   void addCommonDim(int64_t dim, bool splittable = true);
   /// Whether a result is reduced over `factor`.
@@ -43,6 +50,7 @@ struct ShardingRule {
   struct Factor {
     int64_t size;
     bool splittable;
+    Exchange exchange;
   };
   SmallVector<Factor> factors;
   SmallVector<Tensor> operands;
@@ -55,6 +63,14 @@ struct ShardingRule {
   bool isAdditive = false;
 };
 
+/// What an op knows of its rank's shard. Results are numbered after operands.
+struct LocalShard {
+  llvm::function_ref<Placement(unsigned tensor)> placementOf;
+  /// Builds the scalar at which the rank's share of a dimension begins, or
+  /// returns null if the dimension is whole.
+  llvm::function_ref<Value(unsigned tensor, int64_t dim)> start;
+};
+
 /// The mesh axes given to the factors of one op.
 class FactorAxes {
 public:
@@ -65,6 +81,8 @@ public:
   void adopt(const ShardingRule::Tensor &tensor, const Placement &placement);
   /// From now on, gives `axes` to no further factor.
   void close(ArrayRef<int64_t> axes) { llvm::append_range(closed, axes); }
+  /// From now on, makes no further factors share an axis.
+  void closeUsed();
 
   [[nodiscard]] Placement operandPlacement(unsigned operand) const;
   [[nodiscard]] Placement resultPlacement(unsigned index = 0) const;

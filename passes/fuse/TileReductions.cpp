@@ -86,7 +86,7 @@ Value tileForGpu(ReduceOp op) {
   TensorBuilder b(op);
   Value input = b.reshape(b.transpose(op.getInput(), order), shape);
   const Type element = elementOf(op);
-  if (element.isBF16() || element.isF16())
+  if (isHalfFloat(element))
     input = b.cast(input, b.getF32Type());
   return b.cast(reduceInGpuTiles(b, op.getKind(), input, isLast), element);
 }

@@ -1,5 +1,5 @@
 #include "dialects/exec/Ops.h"
-#include "dialects/hpc/Ops.h"
+#include "dialects/hpc/Experts.h"
 #include "passes/Passes.h"
 #include "passes/memory/InputUses.h"
 
@@ -166,6 +166,68 @@ private:
                      op.getCausalAttr());
   }
 
+  /// The contiguous `value`, with a row for each token.
+  Value tokenView(Value value) {
+    const ArrayRef<int64_t> shape = shapeOf(value);
+    return reshapedView(value, {productOf(shape.drop_back()), shape.back()});
+  }
+
+  /// Appends gate, up, down and any biases, or else their gradients.
+  void addExpertViews(Mixture op, mlir::ValueRange experts,
+                      SmallVector<Value> &all) {
+    for (auto [value, tensor] : llvm::zip(experts, describeExperts(op))) {
+      const ResolvedView found = locate(value);
+      for (const Strided &layout : kernelLayouts(op, tensor, found.layout))
+        all.push_back(viewAs(found.base, layout));
+    }
+  }
+
+  template <typename CallOp, typename Op, typename... More>
+  void createMixtureCall(Op op, ArrayRef<Value> moreInputs,
+                         ArrayRef<Value> outputs, More... more) {
+    SmallVector<Value> inputs{tokenView(op.getInput()), tokenView(op.getIds()),
+                              tokenView(op.getWeights())};
+    addExpertViews(op, op.getExperts(), inputs);
+    llvm::append_range(inputs, moreInputs);
+    b.create<CallOp>(inputs, outputs, op.getActivation(), op.getLimitAttr(),
+                     isBiased(op), op.getKept() != nullptr,
+                     op.getAxes().value_or(ArrayRef<int64_t>()), op.getLayer(),
+                     more...);
+  }
+
+  void lowerMoe(MoeOp op) {
+    addBuffer(op.getOutput());
+    SmallVector<Value> outputs{tokenView(op.getOutput())};
+    if (op.getKept())
+      outputs.push_back(allocate(op.getKept()));
+    createMixtureCall<exec::MoeOp>(op, {}, outputs);
+  }
+
+  void lowerMoeBackward(MoeBackwardOp op) {
+    for (auto [gradient, base] :
+         llvm::zip(op.getExpertGradients(), op.getBases()))
+      memory[gradient] = memory.lookup(base);
+    for (Value result : op.getResults())
+      addBuffer(result);
+    SmallVector<Value> inputs{tokenView(op.getGradient())};
+    if (op.getKept())
+      inputs.push_back(view(op.getKept()));
+    SmallVector<Value> outputs{tokenView(op.getInputGradient()),
+                               tokenView(op.getWeightsGradient())};
+    addExpertViews(op, op.getExpertGradients(), outputs);
+    createMixtureCall<exec::MoeBackwardOp>(op, inputs, outputs,
+                                           !op.getBases().empty());
+  }
+
+  /// The operands whose memory the results of `op` take over.
+  static SmallVector<Value> basesOf(Operation *op) {
+    if (auto inPlace = dyn_cast<InPlace>(op); inPlace && inPlace.getBase())
+      return {inPlace.getBase()};
+    auto backward = dyn_cast<MoeBackwardOp>(op);
+    return backward ? SmallVector<Value>(backward.getBases())
+                    : SmallVector<Value>();
+  }
+
   LogicalResult lowerLoop(RepeatOp op) {
     mlir::Block &body = *op.getBody();
     for (auto [argument, operand] :
@@ -187,10 +249,9 @@ private:
   LogicalResult lower(Operation *op) {
     using Kind = exec::CollectiveKind;
     b.setLoc(op->getLoc());
-    if (auto inPlace = dyn_cast<InPlace>(op);
-        inPlace && inPlace.getBase() &&
-        !(inPlace.getBase().hasOneUse() && memory.lookup(inPlace.getBase())))
-      return op->emitOpError("needs a base that is stored for it alone");
+    for (Value base : basesOf(op))
+      if (!base.hasOneUse() || !memory.lookup(base))
+        return op->emitOpError("needs a base that is stored for it alone");
     if (auto fused = dyn_cast<FusedOp>(op); fused && !fused.getKernelAttr())
       return op->emitOpError("has no kernel; run hpc-generate first");
     LogicalResult result = success();
@@ -209,6 +270,8 @@ private:
         .Case([&](AttentionBackwardOp backward) {
           lowerAttention<exec::AttentionBackwardOp>(backward);
         })
+        .Case([&](MoeOp moe) { lowerMoe(moe); })
+        .Case([&](MoeBackwardOp backward) { lowerMoeBackward(backward); })
         .Case([&](ScatterAddOp scatter) { lowerScatterAdd(scatter); })
         .Case([&](CollectOp collect) {
           placeResult(op);

@@ -70,17 +70,22 @@ void localizeOp(const WholeOp &whole) {
   if (!whole.rule)
     return;
   maskPadding(b, whole, *whole.rule);
-  cast<Shardable>(whole.op).localize(b, [&](unsigned operand, int64_t dim) {
-    const RankedTensorType type =
-        operand < whole.operands.size()
-            ? whole.operands[operand]
-            : whole.results[operand - whole.operands.size()];
-    const Axes axes = Placement::of(type).dims[dim];
+  auto wholeType = [&](unsigned tensor) {
+    return tensor < whole.operands.size()
+               ? whole.operands[tensor]
+               : whole.results[tensor - whole.operands.size()];
+  };
+  auto placementOf = [&](unsigned tensor) {
+    return Placement::of(wholeType(tensor));
+  };
+  auto start = [&](unsigned tensor, int64_t dim) {
+    const Axes axes = placementOf(tensor).dims[dim];
     if (axes.empty())
       return Value();
-    return b.reshape(
-        b.slice(wholeIndices(b, type.getDimSize(dim), axes), 0, 0, 1), {});
-  });
+    Value indices = wholeIndices(b, wholeType(tensor).getDimSize(dim), axes);
+    return b.reshape(b.slice(indices, 0, 0, 1), {});
+  };
+  cast<Shardable>(whole.op).localize(b, {placementOf, start});
 }
 
 void localizeType(Value value, MeshAttr mesh) {

@@ -34,8 +34,7 @@ Value buildReshard(TensorBuilder &b, Value shard, ArrayRef<int64_t> shape,
 
   Axes reducedWhole = from.partial;
   llvm::erase_if(reducedWhole, [&](int64_t axis) {
-    auto has = [&](const Axes &axes) { return llvm::is_contained(axes, axis); };
-    return has(to.partial) || llvm::any_of(to.dims, has);
+    return llvm::is_contained(to.partial, axis) || to.splitsOn(axis);
   });
   auto reduceWhole = [&] {
     if (!reducedWhole.empty())

@@ -1,5 +1,7 @@
 #include "passes/pipeline/Cost.h"
 
+#include "dialects/hpc/Experts.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace hpc {
@@ -21,6 +23,13 @@ static double attentionCost(Op op, double products) {
          (op.getCausal() ? 0.5 : 1);
 }
 
+/// Under even routing. Gate, up and down are one of `products` each.
+static double mixtureCost(Mixture op, double products) {
+  const MixtureSizes sizes = sizesOf(op);
+  return 2 * products * sizeOf(op.getInput()) *
+         static_cast<double>(sizes.slots * sizes.inner);
+}
+
 double estimateCost(Operation *op) {
   return llvm::TypeSwitch<Operation *, double>(op)
       .Case<MatmulOp, ContractOp>([](auto product) {
@@ -31,6 +40,12 @@ double estimateCost(Operation *op) {
           [](auto attention) { return attentionCost(attention, 2); })
       .Case([](AttentionBackwardOp backward) {
         return attentionCost(backward, 5);
+      })
+      .Case([](MoeOp forward) { return mixtureCost(forward, 3); })
+      .Case([](MoeBackwardOp backward) {
+        return mixtureCost(backward,
+                           (backward.getExpertGradients().empty() ? 3 : 6) +
+                               (backward.getKept() ? 0 : 2));
       })
       .Case<SoftmaxOp, CrossEntropyOp, AtenOp>([&](auto) {
         return op->getNumOperands() == 0

@@ -150,9 +150,9 @@ Value initialValue(TensorBuilder &b, Operation *join) {
     return b.fullLike(result, 0);
   if (reduce.getKind() != Reduction::Sum)
     return b.identityLike(result, reduce.getKind());
-  const bool isHalf = elementOf(result).isBF16() || elementOf(result).isF16();
-  return b.full(shapeOf(result), isHalf ? b.getF32Type() : elementOf(result),
-                0);
+  const Type element = elementOf(result);
+  return b.full(shapeOf(result),
+                isHalfFloat(element) ? b.getF32Type() : element, 0);
 }
 
 /// What `carried` becomes with the micro-batch's part, the operand of `join`.
@@ -222,7 +222,7 @@ struct FormLoopsPass : impl::FormLoopsBase<FormLoopsPass> {
       const OpSet inside = findAncestors(
           joins, [&](Operation *op) { return shared.contains(op); });
       if (&joins != &loops.front() &&
-          llvm::any_of(inside, llvm::IsaPred<MatmulOp>))
+          llvm::any_of(inside, llvm::IsaPred<MatmulOp, MoeOp>))
         mlir::emitWarning(joins.front()->getLoc())
             << "the rest of the step needs a value of the whole batch from "
                "here, so each micro-batch runs up to here again, once for each "

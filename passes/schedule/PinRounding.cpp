@@ -30,8 +30,7 @@ struct PinRoundingPass : impl::PinRoundingBase<PinRoundingPass> {
            return isa<StridedReader>(source);
          }))) {
       Value value = op->getResult(0);
-      if (!isa<UnaryOp, BinaryOp>(op) ||
-          !(elementOf(value).isBF16() || elementOf(value).isF16()))
+      if (!isa<UnaryOp, BinaryOp>(op) || !isHalfFloat(elementOf(value)))
         continue;
       TensorBuilder b(op);
       b.setInsertionPointAfter(op);

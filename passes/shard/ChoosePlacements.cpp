@@ -28,13 +28,18 @@ public:
     for (auto &[op, layer] : layers)
       if (layer.style != Style::Open)
         constrainLayer(op, layer);
-    if (layers.empty())
+    if (layers.empty() && function.getOps<MoeOp>().empty())
       mlir::emitWarning(function.getLoc())
           << "the model has no linear layer or embedding to split";
+    // Routers are small, and meant to be whole.
+    llvm::DenseSet<Operation *> routers;
+    for (MoeOp op : function.getOps<MoeOp>())
+      routers.insert_range(projectionsBefore(op.getWeights()));
     warnAbout(
         "no split was found for these layers, so every rank holds them whole",
         [&](Operation *op) {
-          return isProjection(op) && layers[op].style == Style::Open;
+          return isProjection(op) && layers[op].style == Style::Open &&
+                 !routers.contains(op);
         });
     return success();
   }
@@ -76,7 +81,8 @@ private:
     llvm::DenseSet<mlir::Attribute> heads;
     for (Operation &op : llvm::reverse(function.front())) {
       if (llvm::any_of(op.getUsers(), [&](Operation *user) {
-            return isProjection(user) || feedsProjection.contains(user);
+            return isProjection(user) || isa<MoeOp>(user) ||
+                   feedsProjection.contains(user);
           })) {
         feedsProjection.insert(&op);
       } else if (isProjection(&op) && layers[&op].style == Style::Open &&

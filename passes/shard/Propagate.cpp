@@ -22,9 +22,11 @@ auto readsOf(Value value) {
       value.getUses(), [](mlir::OpOperand &use) { return !isModel(use); });
 }
 
-/// `placement`, with `axes` added on the dimension where they pad least.
-Placement spreadOver(Placement placement, ArrayRef<int64_t> shape,
-                     ArrayRef<int64_t> axes, MeshAttr mesh) {
+/// `placement`, with those of `axes` that it lacks added on the dimension where
+/// they pad least.
+Placement spreadOver(Placement placement, ArrayRef<int64_t> shape, Axes axes,
+                     MeshAttr mesh) {
+  llvm::erase_if(axes, [&](int64_t axis) { return placement.splitsOn(axis); });
   Axes *best = nullptr;
   double leastGrowth = 0;
   for (auto [size, own] : llvm::zip_equal(shape, placement.dims)) {
@@ -137,6 +139,8 @@ private:
       split.adopt(rule.operands[operand], placementOf(op->getOperand(operand)));
     const Axes deferred = rule.isAdditive ? findDeferred(op, split) : Axes();
     split.close(deferred);
+    // What users want is no reason for an exchange.
+    split.closeUsed();
     choices.try_emplace(op, Choice{std::move(split), deferred});
   }
 
@@ -191,7 +195,7 @@ private:
     if (axes)
       split.adopt(
           split.getRule().result,
-          spreadOver(placementOf(weight), shapeOf(weight), *axes, mesh));
+          spreadOver(placementOf(weight), shapeOf(weight), Axes(*axes), mesh));
     weight.removeSpreadAttr();
   }
 

@@ -7,18 +7,21 @@ namespace hpc {
 
 namespace {
 
-Axes findAxes(Operation *op, ArrayRef<StringRef> names) {
+/// Major first. Experts gather their tokens over etp, which must leave the
+/// others, and above all the micro-batches, as they are.
+Axes findBatchAxes(Operation *op) {
   Axes axes;
-  for (StringRef name : names)
-    if (const int64_t axis = findAxis(op, name); axis >= 0)
-      axes.push_back(axis);
+  for (StringRef name : {dpAxisName, dpShardAxisName, microbatchAxisName})
+    llvm::append_range(axes, findAxes(op, name));
+  const Axes last = findAxes(op, etpAxisName);
+  std::ranges::stable_partition(
+      axes, [&](int64_t axis) { return !llvm::is_contained(last, axis); });
   return axes;
 }
 
 LogicalResult checkBatch(mlir::func::FuncOp function, int64_t batch,
                          const Axes &axes) {
-  MeshAttr mesh = meshOf(function);
-  const int64_t parts = mesh.sizeOf(axes);
+  const int64_t parts = meshOf(function).sizeOf(axes);
   if (batch > 0 && batch % parts == 0)
     return success();
   mlir::InFlightDiagnostic error =
@@ -27,11 +30,15 @@ LogicalResult checkBatch(mlir::func::FuncOp function, int64_t batch,
     error << "the model has no input with a batch dimension to split for ";
   else
     error << "the batch of " << batch << " is not divisible by ";
+  StringRef separator;
   for (auto [name, flag] : {std::pair(dpAxisName, "--dp "),
                             std::pair(dpShardAxisName, "--dp-shard "),
                             std::pair(microbatchAxisName, "--microbatches ")})
-    if (const int64_t axis = mesh.find(name); axis >= 0)
-      error << (axis == axes.front() ? "" : " x ") << flag << mesh.sizeOf(axis);
+    if (const int64_t size = axisSizeOf(function, name); size > 1)
+      error << std::exchange(separator, " x ") << flag << size;
+  const Axes ofExperts = findAxes(function, epAxisName);
+  if (std::ranges::find_first_of(axes, ofExperts) != axes.end())
+    error << " (the ranks of --ep are among those)";
   return error << "; dimension 0 of the example is the batch of all ranks, so "
                   "export with a multiple of "
                << parts;
@@ -40,9 +47,9 @@ LogicalResult checkBatch(mlir::func::FuncOp function, int64_t batch,
 struct SplitBatchPass : impl::SplitBatchBase<SplitBatchPass> {
   void runOnOperation() override {
     mlir::func::FuncOp function = getOperation();
-    const Axes ofRanks = findAxes(function, {dpAxisName, dpShardAxisName});
-    const Axes all =
-        findAxes(function, {dpAxisName, dpShardAxisName, microbatchAxisName});
+    const Axes all = findBatchAxes(function);
+    const Axes ofRanks(all.begin(),
+                       llvm::find(all, findAxis(function, microbatchAxisName)));
     if (all.empty())
       return;
     if (failed(verifyTensorFunction(function)))
@@ -72,7 +79,7 @@ struct SplitBatchPass : impl::SplitBatchBase<SplitBatchPass> {
     function.setType(b.getFunctionType(function.front().getArgumentTypes(),
                                        function.getResultTypes()));
 
-    if (const Axes spread = findAxes(function, {dpShardAxisName});
+    if (const Axes spread = findAxes(function, dpShardAxisName);
         !spread.empty())
       for (WeightOp weight : function.getOps<WeightOp>())
         if (weight.getRole() == Role::Parameter)

@@ -1,3 +1,4 @@
+#include "dialects/hpc/Experts.h"
 #include "dialects/hpc/TensorBuilder.h"
 #include "passes/Ordering.h"
 #include "passes/Passes.h"
@@ -10,9 +11,7 @@ namespace hpc {
 
 namespace {
 
-bool isHalf(Value value) {
-  return elementOf(value).isBF16() || elementOf(value).isF16();
-}
+bool isHalf(Value value) { return isHalfFloat(elementOf(value)); }
 
 /// Gives the present users of `value` an f32 copy.
 void widenUses(Value value) {
@@ -60,6 +59,16 @@ Value narrow(TensorBuilder &b, Value value) {
   return copy->getResult(0);
 }
 
+/// The slots' weights, the biases and the sum over the slots stay as they are.
+void narrowMixture(MoeOp op) {
+  TensorBuilder b(op);
+  op.getInputMutable().assign(narrow(b, op.getInput()));
+  for (auto [index, tensor] : llvm::enumerate(describeExperts(op)))
+    if (tensor.hiddenDim)
+      op.setOperand(firstExpertOperand + index,
+                    narrow(b, op.getExperts()[index]));
+}
+
 void multiplyInBf16(mlir::func::FuncOp function) {
   SmallVector<Value> parameters;
   for (WeightOp weight : function.getOps<WeightOp>())
@@ -68,6 +77,9 @@ void multiplyInBf16(mlir::func::FuncOp function) {
   // Products of positions and frequencies need all their bits.
   const llvm::DenseSet<Value> learned = findDependents(function, parameters);
   for (Operation *op : opsOf(function.front())) {
+    if (auto moe = dyn_cast<MoeOp>(op);
+        moe && learned.contains(moe.getOutput()))
+      narrowMixture(moe);
     if (!isa<MatmulOp, AttentionOp>(op) || isHalf(op->getResult(0)) ||
         !learned.contains(op->getResult(0)))
       continue;

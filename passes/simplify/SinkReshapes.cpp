@@ -1,3 +1,4 @@
+#include "dialects/hpc/Experts.h"
 #include "dialects/hpc/TensorBuilder.h"
 #include "passes/Passes.h"
 
@@ -57,8 +58,10 @@ LogicalResult unmerge(Operation *op, int64_t dim, ArrayRef<int64_t> sizes,
   b.setInsertionPoint(copy);
   for (mlir::OpOperand &operand : copy->getOpOperands()) {
     Value value = operand.get();
-    const bool isSharedMatrix = isa<MatmulOp>(op) && rankOf(value) == 2 &&
-                                operand.getOperandNumber() == 1;
+    const unsigned index = operand.getOperandNumber();
+    const bool isSharedMatrix =
+        (isa<MatmulOp>(op) && rankOf(value) == 2 && index == 1) ||
+        (isa<MoeOp>(op) && index >= firstExpertOperand);
     if (!isSharedMatrix)
       operand.set(b.reshape(value, withSplit(value, dim, sizes)));
   }
@@ -105,6 +108,18 @@ LogicalResult sinkThroughLoss(CrossEntropyOp op,
   return unmerge(op, 0, mergedSizes(op.getLogits()), rewriter);
 }
 
+bool keepsFirstDim(MoeOp op) { return rankOf(op.getInput()) > 1; }
+LogicalResult sinkThroughGather(GatherOp op, mlir::PatternRewriter &rewriter) {
+  const Shape sizes = mergedSizes(op.getIds());
+  if (sizes.empty())
+    return failure();
+  TensorBuilder b(op.getLoc(), rewriter);
+  Value rows = b.create<GatherOp>(
+      op.getTable(), b.reshape(op.getIds(), withSplit(op.getIds(), 0, sizes)));
+  rewriter.replaceOp(op, b.reshape(rows, shapeOf(op.getResult())));
+  return success();
+}
+
 bool keepsFirstDim(SoftmaxOp op) { return op.getDim() != 0; }
 bool keepsFirstDim(ReduceOp op) { return !llvm::is_contained(op.getDims(), 0); }
 bool keepsFirstDim(BroadcastOp op) {
@@ -116,6 +131,36 @@ LogicalResult sinkThroughRows(Op op, mlir::PatternRewriter &rewriter) {
   if (!keepsFirstDim(op))
     return failure();
   return unmerge(op, 0, mergedSizes(op.getInput()), rewriter);
+}
+
+/// A statistic of all rows, such as the load of each expert.
+LogicalResult absorbIntoReduce(ReduceOp op, mlir::PatternRewriter &rewriter) {
+  const Shape sizes = mergedSizes(op.getInput());
+  if (sizes.empty() || keepsFirstDim(op) || rankOf(op.getResult()) == 0)
+    return failure();
+  TensorBuilder b(op.getLoc(), rewriter);
+  Value rows = b.reshape(op.getInput(), withSplit(op.getInput(), 0, sizes));
+  rewriter.replaceOp(op,
+                     b.reduce(op.getKind(), rows,
+                              renumber(op.getDims(), 0, std::ssize(sizes))));
+  return success();
+}
+
+/// Rows that are joined end to end are a stack, whose rows can stay split.
+LogicalResult sinkThroughConcat(ConcatOp op, mlir::PatternRewriter &rewriter) {
+  Shape sizes = mergedSizes(op.getInputs().front());
+  if (op.getDim() != 0 || sizes.empty() ||
+      llvm::any_of(op.getInputs(),
+                   [&](Value part) { return mergedSizes(part) != sizes; }))
+    return failure();
+  sizes.insert(sizes.begin(), 1);
+  TensorBuilder b(op.getLoc(), rewriter);
+  SmallVector<Value> layers;
+  for (Value part : op.getInputs())
+    layers.push_back(b.reshape(part, withSplit(part, 0, sizes)));
+  rewriter.replaceOp(op,
+                     b.reshape(b.concat(layers, 0), shapeOf(op.getResult())));
+  return success();
 }
 
 struct SinkThroughPointwise : mlir::OpTraitRewritePattern<Pointwise> {
@@ -167,10 +212,14 @@ struct SinkReshapesPass : impl::SinkReshapesBase<SinkReshapesPass> {
     patterns.add(sinkThroughMatmul)
         .add(sinkThroughTranspose)
         .add(sinkThroughLoss)
+        .add(sinkThroughRows<MoeOp>)
         .add(sinkThroughRows<SoftmaxOp>)
         .add(sinkThroughRows<ReduceOp>)
         .add(sinkThroughRows<BroadcastOp>)
+        .add(sinkThroughConcat)
+        .add(sinkThroughGather)
         .add(absorbIntoBroadcast)
+        .add(absorbIntoReduce)
         .add<SinkThroughPointwise>(&getContext());
     if (failed(mlir::applyPatternsGreedily(
             getOperation(), std::move(patterns),

@@ -1,4 +1,4 @@
-#include "dialects/hpc/Ops.h"
+#include "dialects/hpc/Experts.h"
 #include "passes/Passes.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -44,6 +44,18 @@ LogicalResult verifyPorts(mlir::func::FuncOp function, StringRef kind,
   return success();
 }
 
+LogicalResult verifyWholeMixture(MoeOp op) {
+  if (op.getAxes() || op.getKept())
+    return op.emitOpError("has `axes` or `kept` only after partitioning");
+  const MixtureSizes sizes = sizesOf(op);
+  if (sizes.slots <= sizes.experts)
+    return success();
+  return mlir::emitError(op.getLoc())
+         << "each token chooses " << sizes.slots
+         << " experts, but there are only " << sizes.experts
+         << "; K must be at most E";
+}
+
 LogicalResult verifyFunction(Operation &op) {
   auto function = dyn_cast<mlir::func::FuncOp>(op);
   if (!function || !function.getBody().hasOneBlock())
@@ -54,7 +66,8 @@ LogicalResult verifyFunction(Operation &op) {
         isa<ReshardOp, AllGatherOp, ReduceScatterOp, AllReduceOp, LocalSliceOp,
             FusedOp, UpdateOp, RepeatOp, CollectOp, FusedMatmulOp, ContractOp,
             ScatterAddOp, AttentionForwardOp, AttentionBackwardOp,
-            ConstrainLikeOp, ReportOp, PhaseOp, SendOp, ReceiveOp>(inner) ||
+            MoeBackwardOp, ConstrainLikeOp, ReportOp, PhaseOp, SendOp,
+            ReceiveOp>(inner) ||
         inner.hasAttrOfType<ShardingAttr>("sharding") !=
             isa<ConstrainOp>(inner) ||
         !llvm::all_of(inner.getResultTypes(), isUnplacedTensor))
@@ -62,6 +75,9 @@ LogicalResult verifyFunction(Operation &op) {
                                "the model, or what --emit imported writes");
   if (failed(verifyTensorFunction(function)))
     return failure();
+  for (MoeOp mixture : function.getOps<MoeOp>())
+    if (failed(verifyWholeMixture(mixture)))
+      return failure();
   if (function.getNumResults() == 0)
     return function.emitError("the model returns no tensor");
   if (failed(verifyPorts(function, "input", function.getArgumentTypes(),

@@ -88,7 +88,6 @@ def test_bad_values(saved_llama, flag):
 @pytest.mark.parametrize(
     "flag",
     [
-        "--ep=2",
         "--cp=2",
         "--config=train.yaml",
         "--auto",

@@ -4,6 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include <charconv>
+#include <cmath>
 #include <filesystem>
 
 namespace hpc {
@@ -40,6 +42,79 @@ CLI::Option *addChoice(CLI::App &app, const std::string &flag,
   };
   return app.add_option_function<std::string>(flag, choose, help)
       ->check(CLI::IsMember(names));
+}
+
+/// Reads all of `text` as a number.
+template <typename Number>
+std::optional<Number> parseNumber(const std::string &text) {
+  Number number{};
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size())
+    return std::nullopt;
+  return number;
+}
+
+std::string checkRatio(const std::string &text) {
+  const std::optional<double> ratio = parseNumber<double>(text);
+  if (ratio && std::isfinite(*ratio) && *ratio >= 1)
+    return "";
+  return fmt::format("must be a finite number of at least 1, not '{}'", text);
+}
+
+std::string checkTile(const std::string &text) {
+  constexpr int32_t mostRows = 1 << 24;
+  const std::optional<int32_t> rows = parseNumber<int32_t>(text);
+  if (rows && *rows > 0 && *rows <= mostRows &&
+      *rows % ExpertSettings::tileUnit == 0)
+    return "";
+  return fmt::format("must be a positive multiple of {}, up to {}, not '{}'",
+                     ExpertSettings::tileUnit, mostRows, text);
+}
+
+void addExpertFlags(CLI::App &app, CompileOptions &options) {
+  addDegree(app, "--ep", options.ep,
+            "Of a stage's ranks, those that share out the experts");
+  addDegree(app, "--etp", options.etp,
+            "Likewise, those that split each expert; without --ep, --tp");
+  ExpertSettings &settings = options.experts;
+  addChoice(app, "--moe-dispatch", {"push", "pull"}, settings.dispatch,
+            "How rows reach their experts; by default push");
+  auto addRatio = [&](const char *flag, double &ratio, const char *help) {
+    app.add_option(flag, ratio, help)->type_name("F")->check(checkRatio);
+  };
+  addRatio("--moe-capacity-factor", settings.capacityFactor,
+           "A rank first has room for this many times the rows that it sends; "
+           "by default 1.25");
+  addRatio("--moe-capacity-growth", settings.capacityGrowth,
+           "That room grows by at least this factor; by default 1.25");
+  for (auto [tile, rows] : {std::pair("dispatch", &settings.dispatchRows),
+                            std::pair("combine", &settings.combineRows),
+                            std::pair("swiglu", &settings.swigluRows)})
+    app.add_option(fmt::format("--moe-{}-split", tile), *rows,
+                   fmt::format("Rows in a {} tile; by default 128", tile))
+        ->type_name("N")
+        ->transform(withoutLeadingZeros)
+        ->check(checkTile);
+}
+
+void settleExperts(const CLI::App &app, CompileOptions &options) {
+  if (options.dp * options.dpShard * options.tp == 1)
+    options.dp = options.ep * std::max<int64_t>(options.etp, 1);
+  for (const CLI::Option *option : app.get_options()) {
+    const std::string flag = option->get_name();
+    if (option->count() == 0 || !flag.starts_with("--moe-"))
+      continue;
+    const bool isCapacity = flag.starts_with("--moe-capacity");
+    if (isCapacity && options.experts.dispatch == ExpertDispatch::Pull)
+      throw CLI::ValidationError(fmt::format(
+          "{} is for --moe-dispatch push; pull has no capacity, as it takes "
+          "the memory that the load needs",
+          flag));
+    options.expertFlags.push_back(flag);
+    if (isCapacity || flag == "--moe-dispatch")
+      options.exchangeFlags.push_back(flag);
+  }
 }
 
 /// Writing one of the command's files must not destroy another.
@@ -166,6 +241,9 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
   addChoice(app, "--schedule", {scheduleNames.begin(), scheduleNames.end()},
             options.schedule, "By default 1f1b");
 
+  app.option_defaults()->group("Mixture of experts");
+  addExpertFlags(app, options);
+
   app.option_defaults()->group("Training");
   CLI::Option *train =
       app.add_flag("--train", options.train, "Compile a training step");
@@ -212,6 +290,7 @@ std::variant<CompileOptions, int> parseFlags(int argc, char **argv) {
     if (options.plan == "-")
       options.plan = standardOutput;
     settlePipeline(app, options);
+    settleExperts(app, options);
     checkCombination(options);
     settleArch(arch, options);
   } catch (const CLI::ParseError &error) {

@@ -8,7 +8,9 @@
 #include "llvm/Support/FileSystem.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
+#include <iostream>
 
 namespace {
 
@@ -57,13 +59,30 @@ int run(int argc, char **argv) {
   return 0;
 }
 
-} // namespace
-
-int main(int argc, char **argv) {
+int runReportingErrors(int argc, char **argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception &error) {
     std::fprintf(stderr, "hpc-opt: error: %s\n", error.what());
     return 1;
   }
+}
+
+bool flushOutput() {
+  llvm::outs().flush();
+  std::cout.flush();
+  return std::fflush(stdout) == 0 && !std::ferror(stdout) &&
+         !llvm::outs().has_error();
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  int status = runReportingErrors(argc, argv);
+  if (!flushOutput()) {
+    std::fputs("hpc-opt: error: cannot write to standard output\n", stderr);
+    status = 1;
+  }
+  // LibTorch's static destructors are slow, and all files are closed by now.
+  std::_Exit(status);
 }

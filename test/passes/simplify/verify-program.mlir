@@ -25,3 +25,13 @@ func.func @foreign(%x: tensor<2xf32> {hpc.name = "x"}) -> (tensor<2xf32> {hpc.na
   %0 = arith.negf %x : tensor<2xf32>
   return %0 : tensor<2xf32>
 }
+
+// -----
+
+!t = tensor<3x2xf32>
+func.func @too_few_experts(%x: !t, %ids: tensor<3x2xi64>, %a: tensor<1x2x2xf32>, %b: tensor<1x1x2xf32>) {
+  // expected-error @below {{each token chooses 2 experts, but there are only 1}}
+  %0 = hpc.moe eio halves swiglu %x, %ids, %x by (%a, %b)
+      : (!t, tensor<3x2xi64>, !t, tensor<1x2x2xf32>, tensor<1x1x2xf32>) -> !t
+  return
+}
