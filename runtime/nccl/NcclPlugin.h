@@ -24,9 +24,10 @@ struct NcclRequest {
 /// All ranks call it. The caller owns the result.
 ///
 /// prepareReduceAll() works on host memory, between steps. All other kernels
-/// work on device memory, and are for the GPU's Schedule to run; it must end
-/// before the transport does. The ranks of a stage prepare the same collectives
-/// in the same order. NCCL chooses the order in which f32 values are added.
+/// work on device memory, and are for the GPU's CallSchedule to run; it must
+/// end before the transport does. The ranks of a stage prepare the same
+/// collectives in the same order. NCCL chooses the order in which f32 values
+/// are added.
 extern "C" Transport *hpcCreateNcclTransport(const NcclRequest &request);
 
 inline std::unique_ptr<Transport>

@@ -88,11 +88,12 @@ __device__ __forceinline__ void copy(const CopyShares &p) {
     Unit *whole = static_cast<Unit *>(p.whole) + p.start + at +
                   row * (p.members - 1) * p.rowLength;
     Unit *share = static_cast<Unit *>(p.shares) + at;
+    const Unit *from = p.toWhole ? share : whole;
+    Unit *to = p.toWhole ? whole : share;
     for (int member = 0; member < p.members; ++member) {
-      if (p.toWhole)
-        whole[member * p.rowLength] = share[member * p.count];
-      else
-        share[member * p.count] = whole[member * p.rowLength];
+      *to = *from;
+      from += p.toWhole ? p.count : p.rowLength;
+      to += p.toWhole ? p.rowLength : p.count;
     }
   }
 }

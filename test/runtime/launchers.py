@@ -12,6 +12,9 @@ from support import BIN, tool_environment
 
 TOOLS = Path(sys.executable).parent
 LOOPBACK = "127.0.0.1"
+MPIRUN = [TOOLS / "mpirun", "--oversubscribe", "--allow-run-as-root"]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--bind-to", "none"]
+ON_LOOPBACK = ["--mca", "btl_tcp_if_include", "lo"]
 
 
 def start(command, env=None):
@@ -36,9 +39,7 @@ def finish(process):
 
 def start_mpirun(*ranks):
     """Each of `ranks` is one rank's arguments."""
-    command = [TOOLS / "mpirun", "--oversubscribe", "--allow-run-as-root"]
-    command += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
-    command += ["--mca", "btl_tcp_if_include", "lo", "--bind-to", "none"]
+    command = [*MPIRUN, *ON_LOOPBACK]
     for arguments in ranks:
         command += ["-n", 1, BIN / "hpc-run", *arguments, ":"]
     return start(command[:-1])
@@ -91,6 +92,8 @@ class Agents:
                     "WORLD_SIZE": size,
                     "LOCAL_RANK": rank % per_host,
                     "LOCAL_WORLD_SIZE": per_host,
+                    # Hosts whose GPUs have the same numbers.
+                    "NCCL_HOSTID": rank // per_host,
                     # As inside `srun torchrun ...`.
                     "SLURM_STEP_NUM_TASKS": 7,
                     **(env or {}),
