@@ -49,6 +49,10 @@ std::string opNameOf(const fb::CallT &call) {
     return "collect";
   case fb::Op::Update:
     return "update";
+  case fb::Op::Moe:
+    return "moe";
+  case fb::Op::MoeBackward:
+    return "moe_backward";
   case fb::Op::Send:
     return "send";
   case fb::Op::Receive:

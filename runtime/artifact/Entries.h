@@ -16,6 +16,14 @@ inline fb::DType memoryTypeOf(const fb::ArtifactT &artifact,
   return weight.dtype.value_or(artifact.tensors[weight.tensor]->dtype);
 }
 
+/// Null unless the call is a Moe or a MoeBackward.
+inline const fb::ExpertsT *expertsOf(const fb::CallT &call) {
+  if (const fb::MoeT *forward = call.op.AsMoe())
+    return forward->experts.get();
+  const fb::MoeBackwardT *backward = call.op.AsMoeBackward();
+  return backward ? backward->experts.get() : nullptr;
+}
+
 /// Whether it is in the model's state_dict().
 inline bool isModelState(const fb::StoredTensorT &tensor) {
   return tensor.role != fb::Role::Constant && !tensor.transient;

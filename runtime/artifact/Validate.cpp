@@ -213,6 +213,8 @@ private:
     });
     if (const fb::CollectiveT *collective = call.op.AsCollective())
       checkAxes(collective->axes);
+    if (const fb::ExpertsT *experts = expertsOf(call))
+      checkAxes(experts->axes);
     checkOperands(call, artifact);
   }
 

@@ -6,6 +6,7 @@
 #include "runtime/artifact/Views.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace hpc::validation {
 namespace {
@@ -145,6 +146,63 @@ void checkUpdate(const fb::CallT &call, const fb::ArtifactT &artifact) {
           "an update's norm and loss must be f32 scalars");
 }
 
+void checkExpertOptions(const fb::ExpertsT &op) {
+  require(op.activation <= fb::Activation::MAX &&
+              op.dispatch <= fb::Dispatch::MAX,
+          "the experts' activation or dispatch is unknown");
+  require(op.limit.value_or(0) >= 0, "the experts' limit is negative or NaN");
+  for (double factor : {op.capacity_factor, op.capacity_growth})
+    require(std::isfinite(factor) && factor >= 1,
+            "the experts' capacity factor and growth must be finite and at "
+            "least 1");
+  for (int rows : {op.dispatch_rows, op.combine_rows, op.swiglu_rows})
+    require(rows > 0 && rows % 128 == 0,
+            "the experts' tiles must be positive multiples of 128 rows");
+}
+
+void checkExperts(const fb::CallT &call) {
+  constexpr fb::DType f32 = fb::DType::F32;
+  const fb::ExpertsT &op = *expertsOf(call);
+  bool backward = call.op.type == fb::Op::MoeBackward;
+  size_t tensors = op.biased ? 5 : 3, common = 3 + tensors;
+  bool trains = backward && call.outputs.size() > 2;
+  if (backward)
+    checkArity(call, common + 1 + op.keeps, trains ? 2 + tensors : 2);
+  else
+    checkArity(call, common, 1 + op.keeps);
+
+  const fb::ViewT &x = *call.inputs[0], &ids = *call.inputs[1];
+  const Dims &gate = call.inputs[3]->shape;
+  auto goesWithX = [&](const fb::ViewT &view) {
+    return view.dtype == x.dtype || view.dtype == f32;
+  };
+  require(gate.size() == 3 && ids.shape.size() == 2 && holdsIds(ids) &&
+              (x.dtype == f32 || x.dtype == fb::DType::BF16) &&
+              isDense(x, x.dtype, {ids.shape[0], gate[1]}) &&
+              isDense(*call.inputs[2], f32, ids.shape),
+          "the experts' tokens, ids and routing weights do not fit together");
+  const fb::ViewT &out = *call.outputs[0];
+  require(goesWithX(out) && isDense(out, out.dtype, x.shape) &&
+              (!backward || (isDense(*call.inputs[common], x.dtype, x.shape) &&
+                             isDense(*call.outputs[1], f32, ids.shape))),
+          "the experts' result or gradients do not fit their tokens");
+
+  Dims down{gate[0], gate[2], gate[1]}, bias{gate[0], gate[2]};
+  std::array shapes{gate, gate, down, bias, bias};
+  for (size_t i = 0; i < tensors; ++i) {
+    const fb::ViewT &weight = *call.inputs[3 + i];
+    require(weight.shape == shapes[i] &&
+                (i < 3 ? goesWithX(weight) : weight.dtype == f32) &&
+                (!trains || (call.outputs[2 + i]->shape == shapes[i] &&
+                             call.outputs[2 + i]->dtype == f32)),
+            "the experts' weights or their gradients do not fit together");
+  }
+  const fb::ViewT &kept = *(backward ? call.inputs : call.outputs).back();
+  require(!op.keeps || (kept.shape.size() == 2 &&
+                        isDense(kept, x.dtype, {kept.shape[0], 2 * gate[2]})),
+          "what the experts keep is not rows of g and u");
+}
+
 void checkCollective(const fb::CallT &call, const RankGrid &grid) {
   checkArity(call, 1, 1);
   const fb::CollectiveT &op = *call.op.AsCollective();
@@ -189,6 +247,10 @@ void checkOperands(const fb::CallT &call, const fb::ArtifactT &artifact) {
     return checkCollect(call, artifact.microbatches);
   case fb::Op::Update:
     return checkUpdate(call, artifact);
+  case fb::Op::Moe:
+  case fb::Op::MoeBackward:
+    checkExpertOptions(*expertsOf(call));
+    return checkExperts(call);
   case fb::Op::Send:
     checkArity(call, 1, 0);
     return checkTransfer(*call.inputs[0], call.op.AsSend()->stage, artifact);

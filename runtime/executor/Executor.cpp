@@ -14,8 +14,8 @@ Executor::Executor(const ArtifactFile &artifact, const fb::EntryT &entry,
                    Transport &transport, bool evaluates,
                    Accelerator *accelerator)
     : ownStage(stageAt(entry, RankGrid(artifact.table()).stageOf(rank))),
-      threads(threads), transport(transport),
-      coordinates(RankGrid(artifact.table()).coordinates(rank)),
+      grid(artifact.table()), threads(threads), transport(transport),
+      coordinates(grid.coordinates(rank)),
       cpu(accelerator ? nullptr : createCpuDevice(threads)),
       device(accelerator ? *accelerator : *cpu), rankMemory(accelerator),
       rankWeights(artifact.table(), ownStage, rank, sources, device,
@@ -98,6 +98,9 @@ std::unique_ptr<Kernel> Executor::prepare(const fb::CallT &call,
                                  call.op.AsCollect()->dim);
   case fb::Op::Update:
     return prepareUpdate(call.outputs[0]->weight, inputs, outputs[0]);
+  case fb::Op::Moe:
+  case fb::Op::MoeBackward:
+    return prepareExperts(call, inputs, outputs);
   case fb::Op::Collective:
     return transport.prepare(*call.op.AsCollective(), inputs[0], outputs[0],
                              "the collective " + describeCall(call));
@@ -139,6 +142,25 @@ Executor::prepareUpdate(int weight, std::span<const TensorView> inputs,
   for (int i = 0; i < momentCount(optimizer); ++i)
     operands.moments.emplace_back(out).data = rankWeights.moment(weight, i);
   return device.prepareUpdate(optimizer, operands, optimizerStep);
+}
+
+std::unique_ptr<Kernel>
+Executor::prepareExperts(const fb::CallT &call,
+                         std::span<const TensorView> inputs,
+                         std::span<const TensorView> outputs) {
+  ExpertCall bound = bindExperts(call.op, inputs, outputs);
+  if (grid.groupSize(bound.options.axes) > 1)
+    throw Error("this hpc-run cannot exchange the rows of {} between ranks; "
+                "compile the model without --ep",
+                describeCall(call));
+  bound.load = &loads[bound.options.layer];
+  if (std::ssize(bound.load->rows) < bound.ownExperts())
+    bound.load->rows.resize(bound.ownExperts());
+  if (std::unique_ptr<Kernel> kernel = device.prepareExperts(bound))
+    return kernel;
+  throw Error("this device has no kernel for {}; compile the model with "
+              "--device cpu",
+              describeCall(call));
 }
 
 } // namespace hpc

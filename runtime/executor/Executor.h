@@ -3,6 +3,7 @@
 #include "runtime/artifact/Reader.h"
 #include "runtime/executor/Program.h"
 #include "runtime/executor/RankWeights.h"
+#include "runtime/kernels/ExpertCall.h"
 #include "runtime/transport/Transport.h"
 
 #include <optional>
@@ -36,6 +37,10 @@ public:
   }
   [[nodiscard]] const RankWeights &weights() const { return rankWeights; }
   [[nodiscard]] uint64_t weightBytes() const { return rankWeights.bytes(); }
+  /// By the number of each mixture of experts' layer.
+  [[nodiscard]] const std::map<int, ExpertLoad> &expertLoads() const {
+    return loads;
+  }
 
   /// These are the entry's; see Program.
   void setSeed(uint64_t seed, int64_t step) { program->setSeed(seed, step); }
@@ -65,8 +70,12 @@ private:
   std::unique_ptr<Kernel> prepareUpdate(int weight,
                                         std::span<const TensorView> inputs,
                                         const TensorView &out);
+  std::unique_ptr<Kernel> prepareExperts(const fb::CallT &call,
+                                         std::span<const TensorView> inputs,
+                                         std::span<const TensorView> outputs);
 
   const fb::EntryT &ownStage;
+  RankGrid grid;
   int threads;
   Transport &transport;
   std::vector<int64_t> coordinates;
@@ -76,6 +85,7 @@ private:
   RankWeights rankWeights;
   MemoryBlock arena;
   OptimizerStep optimizerStep;
+  std::map<int, ExpertLoad> loads;
   std::optional<Program> program;
   std::optional<Program> evaluator;
 };

@@ -38,7 +38,15 @@ add_library(
   cpu/ScatterAdd.cpp
   cpu/ThreadTeam.cpp
   cpu/Update.cpp
-  cpu/UpdateRange.cpp)
+  cpu/UpdateRange.cpp
+  cpu/moe/BandQueue.cpp
+  cpu/moe/BandWork.cpp
+  cpu/moe/BlockMultiplier.cpp
+  cpu/moe/DnnlBlocks.cpp
+  cpu/moe/ExpertRows.cpp
+  cpu/moe/LocalExchange.cpp
+  cpu/moe/Moe.cpp
+  cpu/moe/StripBlocks.cpp)
 target_link_libraries(
   hpc_kernels
   PUBLIC hpc_artifact

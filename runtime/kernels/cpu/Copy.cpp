@@ -15,6 +15,21 @@ namespace hpc::cpu::HWY_NAMESPACE {
 namespace {
 
 template <typename From, typename To>
+HWY_INLINE void copyEveryOther(const From *from, To *to, int64_t count) {
+  constexpr hn::Rebind<From, Floats> source;
+  constexpr hn::RebindToUnsigned<decltype(source)> bits;
+  int64_t i = 0;
+  // Nothing need lie after the last element.
+  for (; i + lanes < count; i += lanes) {
+    auto low = hn::BitCast(bits, hn::LoadU(source, from + 2 * i));
+    auto high = hn::BitCast(bits, hn::LoadU(source, from + 2 * i + lanes));
+    storeAs(hn::BitCast(source, hn::ConcatEven(bits, high, low)), to + i);
+  }
+  for (; i < count; ++i)
+    to[i] = hwy::ConvertScalarTo<To>(from[2 * i]);
+}
+
+template <typename From, typename To>
 void copyAs(Matrix from, Matrix to) {
   const auto *source = reinterpret_cast<const From *>(from.data);
   auto *target = reinterpret_cast<To *>(to.data);
@@ -25,6 +40,10 @@ void copyAs(Matrix from, Matrix to) {
   } else if (from.rowStride == 1) {
     transpose(source, from.columnStride, target, to.rowStride, from.columns,
               from.rows);
+  } else if (from.columnStride == 2) {
+    for (int64_t i = 0; i < from.rows; ++i)
+      copyEveryOther(source + i * from.rowStride, target + i * to.rowStride,
+                     from.columns);
   } else {
     for (int64_t i = 0; i < from.rows; ++i)
       for (int64_t j = 0; j < from.columns; ++j)

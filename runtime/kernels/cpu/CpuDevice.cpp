@@ -5,6 +5,7 @@
 #include "runtime/kernels/cpu/Matmul.h"
 #include "runtime/kernels/cpu/ScatterAdd.h"
 #include "runtime/kernels/cpu/Update.h"
+#include "runtime/kernels/cpu/moe/Moe.h"
 #include "runtime/support/Error.h"
 
 #include <optional>
@@ -99,6 +100,10 @@ public:
                                         const UpdateOperands &operands,
                                         const OptimizerStep &step) override {
     return cpu::prepareUpdate(context, optimizer, operands, step);
+  }
+
+  std::unique_ptr<Kernel> prepareExperts(const ExpertCall &call) override {
+    return cpu::prepareExperts(context, call);
   }
 
   void setMicrobatch(int64_t index) override { context.microbatch = index; }

@@ -40,14 +40,6 @@ int64_t panelBudget() {
   return bytes / 2;
 }
 
-/// The size of the fewest equal parts of `size` that are whole units, and at
-/// most `limit` or one unit.
-int64_t equalPart(int64_t size, int64_t limit, int64_t unit) {
-  int64_t units = ceilDiv(size, unit);
-  return ceilDiv(units, ceilDiv(units, std::max<int64_t>(limit / unit, 1))) *
-         unit;
-}
-
 } // namespace
 
 MatmulBlocking chooseBlocking(const MatmulOperands &operands,

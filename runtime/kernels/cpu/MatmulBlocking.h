@@ -2,7 +2,17 @@
 
 #include "runtime/kernels/cpu/MatmulOperands.h"
 
+#include <algorithm>
+
 namespace hpc::cpu {
+
+/// The size of the fewest equal parts of `size` that are whole units, and at
+/// most `limit` or one unit.
+inline int64_t equalPart(int64_t size, int64_t limit, int64_t unit) {
+  int64_t units = ceilDiv(size, unit);
+  return ceilDiv(units, ceilDiv(units, std::max<int64_t>(limit / unit, 1))) *
+         unit;
+}
 
 /// How BlockedMatmul.cpp cuts up a product. Only the last part of each kind is
 /// smaller.

@@ -32,6 +32,11 @@ struct Matrix {
             columnStride};
   }
 
+  template <typename T>
+  [[nodiscard]] T *rowAs(int64_t row) const {
+    return reinterpret_cast<T *>(data) + row * rowStride;
+  }
+
   [[nodiscard]] Matrix transposed() const {
     return {data, dtype, columns, rows, columnStride, rowStride};
   }

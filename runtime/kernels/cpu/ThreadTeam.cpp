@@ -16,7 +16,8 @@ constexpr std::chrono::microseconds spinTime{500};
 /// A few microseconds: how long a spinning thread can keep another off a core.
 constexpr int pausesPerYield = 64;
 
-/// Returns the first value of `word` that is not `old`.
+} // namespace
+
 uint32_t awaitChange(const std::atomic<uint32_t> &word, uint32_t old) {
   auto deadline = std::chrono::steady_clock::now() + spinTime;
   while (true) {
@@ -31,8 +32,6 @@ uint32_t awaitChange(const std::atomic<uint32_t> &word, uint32_t old) {
       word.wait(old);
   }
 }
-
-} // namespace
 
 ThreadTeam::ThreadTeam(int threads, const std::function<void()> &onStart)
     : shares(threads) {

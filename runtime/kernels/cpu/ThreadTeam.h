@@ -10,6 +10,10 @@
 
 namespace hpc::cpu {
 
+/// Returns the first value of `word` that is not `old`. It spins and then
+/// sleeps, so whoever changes the word must notify.
+uint32_t awaitChange(const std::atomic<uint32_t> &word, uint32_t old);
+
 /// The threads that run every kernel; the caller is thread 0.
 ///
 /// Each thread starts on its own contiguous share of a loop and then takes

@@ -17,12 +17,23 @@ add_library(
   UpdateTest.cpp)
 target_link_libraries(kernel-cases PUBLIC hpc_artifact GTest::gtest)
 
+# The same for mixtures of experts. Such a program links both.
+add_library(expert-cases OBJECT ExpertsCase.cpp ExpertsTest.cpp)
+target_link_libraries(expert-cases PUBLIC hpc_artifact GTest::gtest)
+target_compile_options(expert-cases PRIVATE -O1)
+
 add_executable(
-  kernels-test GeneratedTest.cpp MatmulTest.cpp PanelsTest.cpp TestedCpu.cpp
-               ThreadTeamTest.cpp WideStrips.cpp)
+  kernels-test
+  CpuExpertsTest.cpp
+  GeneratedTest.cpp
+  MatmulTest.cpp
+  PanelsTest.cpp
+  TestedCpu.cpp
+  ThreadTeamTest.cpp
+  WideStrips.cpp)
 target_link_libraries(
-  kernels-test PRIVATE kernel-cases hpc_malloc_hooks hpc_operator_new
-                       DNNL::dnnl hwy::hwy GTest::gtest_main)
+  kernels-test PRIVATE kernel-cases expert-cases hpc_malloc_hooks
+                       hpc_operator_new DNNL::dnnl hwy::hwy GTest::gtest_main)
 target_compile_definitions(
   kernels-test PRIVATE SAMPLE_KERNELS="$<TARGET_FILE:sample-kernels>")
 add_dependencies(kernels-test sample-kernels)
