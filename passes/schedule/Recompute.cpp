@@ -26,7 +26,7 @@ public:
   [[nodiscard]] bool repeats(Operation *op) const {
     if (!forward.contains(op) ||
         isa<WeightOp, ConstantOp, SeedOp, CheckRangeOp>(op) ||
-        joinsMicrobatches(op) || leavesItsPart(op))
+        joinsMicrobatches(op) || leavesItsPart(op) || makesChoice(op))
       return false;
     if (mode == Recomputation::Full && segments.contains(op))
       return llvm::all_of(op->getUsers(), [&](Operation *user) {
@@ -42,6 +42,14 @@ public:
   }
 
 private:
+  /// As a router does. Computed again with other rounding, a near tie could go
+  /// the other way.
+  static bool makesChoice(Operation *op) {
+    auto reduce = dyn_cast<ReduceOp>(op);
+    return reduce && reduce.getKind() != Reduction::Sum &&
+           elementOf(reduce).isInteger();
+  }
+
   /// Another stage could not repeat it.
   [[nodiscard]] bool leavesItsPart(Operation *op) const {
     const ArrayRef<int64_t> cuts = cutsOf(op->getParentOp());

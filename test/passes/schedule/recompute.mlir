@@ -24,3 +24,16 @@ func.func @layer(%x: !t) -> tensor<f32> {
   hpc.update %w, %gradient, %loss, %loss : !t, !t, tensor<f32>, tensor<f32>
   return %loss : tensor<f32>
 }
+
+// CHECK-LABEL: @keeps_a_choice
+// CHECK: hpc.reduce min
+// CHECK-NOT: hpc.reduce min
+func.func @keeps_a_choice(%x: !t) -> tensor<f32> {
+  %w = hpc.weight parameter ["w"] [2, 2] : !t
+  %0 = hpc.cast %x : (!t) -> tensor<2x2xi32> loc("layers.0")
+  %1 = hpc.reduce min %0 [1] : (tensor<2x2xi32>) -> tensor<2xi32> loc("layers.0")
+  %2 = hpc.gather %w, %1 : (!t, tensor<2xi32>) -> !t loc("layers.0")
+  %loss = hpc.reduce sum %2 [0, 1] : (!t) -> tensor<f32>
+  hpc.update %w, %2, %loss, %loss : !t, !t, tensor<f32>, tensor<f32>
+  return %loss : tensor<f32>
+}
