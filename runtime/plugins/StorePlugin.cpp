@@ -2,6 +2,7 @@
 #include "runtime/support/Signals.h"
 #include "runtime/transport/KeyValueStore.h"
 
+#include <c10/util/Logging.h>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <future>
@@ -14,6 +15,11 @@ using Clock = std::chrono::steady_clock;
 
 std::vector<uint8_t> toOctets(std::string_view text) {
   return {text.begin(), text.end()};
+}
+
+template <typename Value>
+bool isReady(const std::future<Value> &future) {
+  return future.wait_for(Clock::duration()) == std::future_status::ready;
 }
 
 /// A socket to a lost host can block for many minutes, so each call runs on a
@@ -54,9 +60,27 @@ public:
     return call([=](Client &client) { return client->add(key, amount); });
   }
 
-  void incrementSoon(const std::string &key) override {
-    if (latest.wait_for(Clock::duration()) == std::future_status::ready)
-      start([=](Client &client) { client->add(key, 1); });
+  void pulse(const std::string &counter, const std::string &watched) override {
+    if (!isReady(latest))
+      return;
+    lastWatched();
+    watching = start([=](Client &client) -> std::optional<std::string> {
+      client->add(counter, 1);
+      if (!client->check({watched}))
+        return std::nullopt;
+      return client->get_to_str(watched);
+    });
+  }
+
+  std::optional<std::string> lastWatched() override {
+    try {
+      if (watching.valid() && isReady(watching))
+        watchedValue = watching.get();
+    } catch (const std::exception &) {
+      // The server has gone since, which the next call will report.
+      return watchedValue;
+    }
+    return watchedValue;
   }
 
   void remove(const std::string &key) override {
@@ -97,8 +121,10 @@ private:
   }
 
   void awaitLatest() const {
+    // The second wait is for a job that was suspended during the first.
     if (latest.valid() &&
-        latest.wait_until(latestStart + timeout) != std::future_status::ready)
+        latest.wait_until(latestStart + timeout) != std::future_status::ready &&
+        latest.wait_for(std::chrono::seconds(1)) != std::future_status::ready)
       throw StoreLost("{} has not answered for {} s", name, timeout.count());
   }
 
@@ -123,11 +149,16 @@ private:
   /// Ready once the latest request has ended.
   std::future<void> latest;
   Clock::time_point latestStart;
+  std::future<std::optional<std::string>> watching;
+  std::optional<std::string> watchedValue;
 };
 
 } // namespace
 } // namespace hpc
 
 hpc::KeyValueStore *hpcOpenStore(const hpc::StoreAddress &address) {
+  // Or else c10d adds a backtrace to each lost connection that we report.
+  setenv("TORCH_CPP_LOG_LEVEL", "ERROR", /*replace=*/0);
+  c10::initLogging();
   return new hpc::TcpStore(address);
 }

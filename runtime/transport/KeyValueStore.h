@@ -3,6 +3,7 @@
 #include "runtime/support/Error.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,8 +27,6 @@ public:
   virtual void append(const std::string &key, std::string_view value) = 0;
   /// Adds to a number, which starts as zero, and returns the sum.
   virtual int64_t add(const std::string &key, int64_t amount) = 0;
-  /// Adds one in the background, unless a call is under way. It never throws.
-  virtual void incrementSoon(const std::string &key) = 0;
   virtual void remove(const std::string &key) = 0;
 
   /// Whether it has all of them.
@@ -35,6 +34,13 @@ public:
   /// It must have all of them.
   virtual std::vector<std::string>
   get(const std::vector<std::string> &keys) = 0;
+
+  /// In the background, unless a call is under way: adds one to `counter`, and
+  /// looks at `watched`. Neither of these two waits or throws.
+  virtual void pulse(const std::string &counter,
+                     const std::string &watched) = 0;
+  /// The latest value that a pulse has found.
+  virtual std::optional<std::string> lastWatched() = 0;
 };
 
 struct StoreAddress {

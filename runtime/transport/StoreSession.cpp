@@ -7,6 +7,7 @@
 #include <random>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 using namespace std::chrono_literals;
 
@@ -47,9 +48,13 @@ std::optional<std::string> StoreSession::find(const std::string &key) const {
 bool StoreSession::poll(const std::function<bool()> &isReady, Seconds limit) {
   // A long wait costs the server little, and a short one ends soon.
   constexpr Seconds shortestNap = 50us, longestNap = 50ms;
-  auto start = std::chrono::steady_clock::now();
+  // A longer gap means that the job was suspended, which is nobody's fault.
+  constexpr Seconds longestGap = 500ms;
+  auto last = std::chrono::steady_clock::now();
+  Seconds waited{};
   while (!isReady()) {
-    Seconds waited = std::chrono::steady_clock::now() - start;
+    auto now = std::chrono::steady_clock::now();
+    waited += std::min<Seconds>(now - std::exchange(last, now), longestGap);
     if (waited >= limit)
       return false;
     std::this_thread::sleep_for(
@@ -145,7 +150,7 @@ void StoreSession::showAlive() {
   if (now - lastSign < beat)
     return;
   lastSign = now;
-  server->incrementSoon(key("alive", place.rank));
+  server->pulse(key("alive", place.rank), prefix + "silent");
 }
 
 std::vector<int> StoreSession::callRoll() {
@@ -169,17 +174,24 @@ std::vector<int> StoreSession::callRoll() {
 }
 
 std::vector<int> StoreSession::findSilentRanks() {
+  std::optional<std::string> verdicts;
   try {
-    std::vector<int> silent = callRoll();
-    // The first answer stands, as ranks that have given up fall silent too.
-    server->append(prefix + "silent",
-                   fmt::format("{} .", fmt::join(silent, " ")));
-    std::istringstream first(server->get({prefix + "silent"}).front());
-    return {std::istream_iterator<int>(first), {}};
+    if (!server->has({prefix + "silent"}))
+      publishSilent(callRoll());
+    verdicts = find(prefix + "silent");
   } catch (const StoreLost &) {
-    // The server is on rank 0's host.
-    return place.rank == 0 ? std::vector<int>() : std::vector{0};
+    verdicts = server->lastWatched();
   }
+  // The server is on rank 0's host, and went without a word.
+  if (!verdicts)
+    return place.rank == 0 ? std::vector<int>() : std::vector{0};
+  // The first one stands, as ranks that have given up fall silent too.
+  std::istringstream first(*verdicts);
+  return {std::istream_iterator<int>(first), {}};
+}
+
+void StoreSession::publishSilent(const std::vector<int> &ranks) {
+  server->append(prefix + "silent", fmt::format("{} .", fmt::join(ranks, " ")));
 }
 
 void StoreSession::leave() {
@@ -202,12 +214,11 @@ void StoreSession::leave() {
 }
 
 void StoreSession::abort(std::string_view reason) {
-  server->append(prefix + "silent", fmt::format("{} .", place.rank));
-  if (server->add(prefix + "aborts", 1) == 1) {
+  publishSilent({place.rank});
+  if (server->add(prefix + "aborts", 1) == 1)
     server->set(prefix + "aborted", reason);
-    // The others get a moment to read it, while the server is still there.
-    std::this_thread::sleep_for(200ms);
-  }
+  // The server may end with this rank, so the others get time to hear of it.
+  std::this_thread::sleep_for(2 * beat);
 }
 
 } // namespace hpc

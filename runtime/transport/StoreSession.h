@@ -53,6 +53,7 @@ private:
   void welcomeOthers();
   void reportToLead();
   std::vector<int> callRoll();
+  void publishSilent(const std::vector<int> &ranks);
 
   std::unique_ptr<KeyValueStore> server;
   Seconds timeout;
