@@ -4,6 +4,7 @@
 #include <atomic>
 #include <numeric>
 #include <thread>
+#include <utility>
 
 namespace hpc::cuda {
 
@@ -52,16 +53,20 @@ void Progress::await(const std::function<bool()> &isDone) {
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
-  Clock::time_point lastChange = start;
+  // A longer gap means that the job was suspended, which does not count.
+  constexpr Clock::duration longestGap = 500ms;
+  Clock::time_point last = start;
+  Clock::duration waited{};
   uint32_t seen = finished();
   while (!isDone()) {
     Clock::time_point now = Clock::now();
+    waited += std::min(now - std::exchange(last, now), longestGap);
     if (uint32_t count = finished(); count != seen) {
       seen = count;
-      lastChange = now;
+      waited = {};
     }
     if (queues.watcher && seen < positions.size())
-      queues.watcher->poll(*calls[positions[seen]].kernel, now - lastChange);
+      queues.watcher->poll(*calls[positions[seen]].kernel, waited);
     // A nap lengthens a step by about 0.1 ms, which only short ones notice.
     if (now - start < 10ms)
       std::this_thread::yield();

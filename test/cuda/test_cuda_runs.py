@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from hpc.testing import TOLERANCE
 from numerical.small_models import Lambda, each_plan
+from runtime.launchers import MPIRUN, ON_LOOPBACK, finish, start
 from support import (
     ADAMW,
     BIN,
@@ -126,6 +127,16 @@ def test_an_id_out_of_range(one_gpu, tiny_llama, tmp_path):
 @pytest.fixture(scope="module")
 def four_ranks(tiny_llama):
     return compile_for_cuda(tiny_llama.saved, "--arch=sm_90", "--tp=2", "--dp=2")
+
+
+def test_a_launcher_may_show_each_rank_only_its_own_gpu(four_ranks, tmp_path):
+    artifact, env = four_ranks
+    expected = save_tensors(artifact.model.expected, tmp_path / "expected")
+    show = ["sh", "-c", 'CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK exec "$@"', "sh"]
+    run = [BIN / "hpc-run", artifact.path, "--inputs", artifact.model.inputs]
+    command = [*MPIRUN, *ON_LOOPBACK, "-n", 4, *show, *run, "--check", expected]
+    status, text = finish(start(command, env | {"HPC_DOUBLE_GPUS": "1"}))
+    assert status == 0, text
 
 
 def test_info_needs_no_gpu(four_ranks):

@@ -20,6 +20,11 @@ thread_local CUcontext currentContext = nullptr;
 
 int gpuCount() { return setting("HPC_DOUBLE_GPUS", 8); }
 
+/// GPUs that a launcher shows under one number still differ.
+int physicalGpu(CUdevice device) {
+  return device + setting("CUDA_VISIBLE_DEVICES", 0);
+}
+
 void requireInitialised() {
   require(initialisedIn == getpid(), "this process has not called cuInit");
 }
@@ -65,7 +70,7 @@ int sharedBytesLimit() {
 
 int currentDevice() {
   require(currentContext != nullptr, "this thread has no current context");
-  return currentContext->device;
+  return physicalGpu(currentContext->device);
 }
 
 std::unique_lock<std::recursive_mutex> enterDriver() {
@@ -140,10 +145,9 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev) {
   return CUDA_SUCCESS;
 }
 
-/// GPUs that a launcher shows under one number still differ.
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
   *uuid = {};
-  uuid->bytes[0] = static_cast<char>(dev + setting("CUDA_VISIBLE_DEVICES", 0));
+  uuid->bytes[0] = static_cast<char>(physicalGpu(dev));
   return CUDA_SUCCESS;
 }
 
