@@ -22,6 +22,7 @@ add_library(
   Tracer.cpp
   Views.cpp
   Weights.cpp
+  rules/Experts.cpp
   rules/Formulas.cpp
   rules/Indexing.cpp
   rules/Layers.cpp
@@ -30,6 +31,7 @@ add_library(
   rules/Pointwise.cpp
   rules/Random.cpp
   rules/Reductions.cpp
+  rules/Routing.cpp
   rules/Rules.cpp)
 target_link_libraries(
   hpc_import

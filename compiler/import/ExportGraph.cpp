@@ -224,7 +224,7 @@ std::vector<IValue> ExportGraph::callOp(std::string_view target,
   const auto op = c10::Dispatcher::singleton().findSchema(name);
   if (!op) {
     if (target.starts_with("torch.ops."))
-      throw unknownOp();
+      throw unknownOp(name.name);
     for (const Json &input : inputs)
       stack.push_back(evaluate(input.at("arg")));
     if (auto result =

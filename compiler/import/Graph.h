@@ -90,6 +90,8 @@ public:
   int64_t randomStreams = 0;
   /// For each result of a log_softmax, its operand and dimension.
   llvm::DenseMap<Value, std::pair<Value, int64_t>> logitsOf;
+  /// For the indices that a topk gives, the length of its rows.
+  llvm::DenseMap<Value, int64_t> placesChosenFrom;
 
 private:
   struct Memory {

@@ -2,6 +2,7 @@
 
 #include "compiler/import/Graph.h"
 #include "compiler/import/Program.h"
+#include "compiler/import/rules/Rules.h"
 #include "runtime/artifact/Container.h"
 
 #include "mlir/IR/Diagnostics.h"
@@ -131,6 +132,7 @@ void addFunction(mlir::ModuleOp module, Program &program,
 
 /// Null if the archive holds no model.
 std::unique_ptr<Program> readProgram(Archive &archive, Weights &weights) {
+  declareOwnOps();
   if (archive.has("archive_format"))
     return readExport(archive, weights);
   if (archive.has("constants.pkl"))

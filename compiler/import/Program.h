@@ -29,7 +29,13 @@ inline std::string memberName(const std::string &outer,
   return outer.empty() ? key : outer + '.' + key;
 }
 
-inline Unsupported unknownOp() {
+inline Unsupported unknownOp(std::string_view name = {}) {
+  if (name == "transformers::grouped_mm_fallback")
+    return Unsupported(
+        "is how Hugging Face runs a mixture of experts; export with hpc.export "
+        "or `python -m hpc export`, which put torch.ops.hpc.moe in its place. "
+        "Load experts that they warn about with "
+        "experts_implementation=\"batched_mm\"");
   return Unsupported("is not an op of LibTorch; write it with torch ops");
 }
 

@@ -33,7 +33,7 @@ void requireKnownOps(const Archive &archive) {
         owner = match->str(1);
       else if (jit::getAllOperatorsFor(c10::Symbol::fromQualString(op)).empty())
         lines.insert(fmt::format("\n  {} {}\n    in the class {}", op,
-                                 unknownOp().what(), owner));
+                                 unknownOp(op).what(), owner));
     }
   }
   if (!lines.empty())

@@ -312,8 +312,9 @@ Tracer::Stack Tracer::traceOrReport(const c10::OperatorHandle &op,
 
 Tracer::Stack Tracer::trace(const c10::OperatorHandle &op, const Call &call) {
   const std::vector<Tensor> operands = call.tensors();
+  // LibTorch cannot compute our own ops, not even on constants.
   const bool isTraced =
-      isRandom(op, call) ||
+      isRandom(op, call) || call.name().starts_with("hpc::") ||
       (!ignoresElements(call) && llvm::any_of(operands, [&](const Tensor &t) {
         return graph.isTraced(t);
       }));

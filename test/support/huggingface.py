@@ -49,7 +49,9 @@ _TINY_MOE = {
     "num_experts_per_tok": 2,
     "initializer_range": 0.1,
     "use_cache": False,
-} | dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], 0)
+    # Its embedding would be zero, and PyTorch breaks a router's ties as it likes.
+    "pad_token_id": None,
+} | dict.fromkeys(["bos_token_id", "eos_token_id"], 0)
 MOE_FAMILIES = {
     "mixtral": {"num_local_experts": 4},
     "qwen3_moe": {"num_experts": 6, "moe_intermediate_size": 16, "head_dim": 8},

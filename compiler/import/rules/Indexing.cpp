@@ -160,6 +160,8 @@ IValue gatherElements(const Call &call, Graph &graph) {
   const Tensor index = call.tensor("index");
   if (x.dim() == 0 || x.dim() != index.dim())
     return {};
+  if (Tensor few = gatherFew(graph, x, call.dim(x.dim()), index); few.defined())
+    return few;
   std::vector<Tensor> indices;
   for (int64_t dim = 0; dim < x.dim(); ++dim) {
     Shape along(x.dim() - dim, 1);
@@ -182,15 +184,36 @@ IValue oneHot(const Call &call, Graph &graph) {
   return (ids.unsqueeze(-1) == at::arange(classes)).to(at::kLong);
 }
 
+/// Whether `ids` lie in [lower, upper) whatever the inputs are.
+bool isAlwaysInRange(const Graph &graph, Value ids, int64_t lower,
+                     int64_t upper) {
+  const auto holds = [&](Value part) {
+    return isAlwaysInRange(graph, part, lower, upper);
+  };
+  if (const int64_t places = graph.placesChosenFrom.lookup(ids))
+    return lower <= 0 && places <= upper;
+  if (const std::optional<double> id = splatOf(ids))
+    return static_cast<double>(lower) <= *id &&
+           *id < static_cast<double>(upper);
+  if (auto select = ids.getDefiningOp<SelectOp>())
+    return splatOf(select.getOnTrue()) && holds(select.getOnTrue()) &&
+           holds(select.getOnFalse());
+  return ids.getDefiningOp<ViewLike>() &&
+         holds(ids.getDefiningOp()->getOperand(0));
+}
+
 } // namespace
 
 Tensor checkedIndices(Graph &graph, const Tensor &indices, int64_t lower,
                       int64_t upper) {
   TORCH_CHECK(indices.dtype() == at::kLong || indices.dtype() == at::kInt,
               "indices must be int64 or int32, not ", indices.dtype());
-  if (graph.isTraced(indices))
-    return graph.wrap(graph.b.create<CheckRangeOp>(graph.read(indices), lower,
-                                                   upper, nullptr));
+  if (graph.isTraced(indices)) {
+    const Value ids = graph.read(indices);
+    if (isAlwaysInRange(graph, ids, lower, upper))
+      return indices;
+    return graph.wrap(graph.b.create<CheckRangeOp>(ids, lower, upper, nullptr));
+  }
   for (const Tensor &extreme : {indices.min(), indices.max()}) {
     const auto index = extreme.item<int64_t>();
     TORCH_CHECK(lower <= index && index < upper, "index ", index,

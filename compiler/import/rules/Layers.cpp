@@ -16,15 +16,6 @@ namespace {
 
 constexpr double minusInfinity = -std::numeric_limits<double>::infinity();
 
-/// The type in which the kernels compute on `x`, if they can.
-std::optional<at::ScalarType> kernelType(const Tensor &x) {
-  if (x.scalar_type() == at::kHalf)
-    return at::kFloat;
-  if (x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16)
-    return x.scalar_type();
-  return std::nullopt;
-}
-
 /// Undefined if no kernel takes the type.
 Tensor multiply(Graph &graph, const Tensor &lhs, const Tensor &rhs) {
   const auto type = kernelType(lhs);

@@ -8,9 +8,9 @@ namespace hpc::importer {
 const Rule *findRule(std::string_view op) {
   static const RuleTable rules = [] {
     RuleTable all;
-    for (const auto family :
-         {pointwiseRules, formulaRules, reductionRules, movementRules,
-          indexingRules, layerRules, lossRules, randomRules})
+    for (const auto family : {pointwiseRules, formulaRules, reductionRules,
+                              movementRules, indexingRules, routingRules,
+                              layerRules, expertRules, lossRules, randomRules})
       all.merge(family());
     return all;
   }();
@@ -27,6 +27,14 @@ at::ScalarType promotedType(at::TensorList operands) {
 
 at::ScalarType asFloatType(at::ScalarType type) {
   return at::isIntegralType(type, /*includeBool=*/true) ? at::kFloat : type;
+}
+
+std::optional<at::ScalarType> kernelType(const Tensor &x) {
+  if (x.scalar_type() == at::kHalf)
+    return at::kFloat;
+  if (x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16)
+    return x.scalar_type();
+  return std::nullopt;
 }
 
 Tensor widened(const Tensor &x) {

@@ -26,9 +26,15 @@ RuleTable formulaRules();
 RuleTable reductionRules();
 RuleTable movementRules();
 RuleTable indexingRules();
+RuleTable routingRules();
 RuleTable layerRules();
+RuleTable expertRules();
 RuleTable lossRules();
 RuleTable randomRules();
+
+/// Makes the ops of `torch.ops.hpc` known to LibTorch, which a model file needs
+/// before it is read.
+void declareOwnOps();
 
 /// Null if the op, named without "aten::", has no rule.
 const Rule *findRule(std::string_view op);
@@ -37,10 +43,16 @@ const Rule *findRule(std::string_view op);
 at::ScalarType promotedType(at::TensorList operands);
 /// `type` if it is a float, and otherwise f32.
 at::ScalarType asFloatType(at::ScalarType type);
+/// The type in which the kernels compute on `x`, if they can.
+std::optional<at::ScalarType> kernelType(const Tensor &x);
 /// `x` in the type that PyTorch computes it in: f32 for 16-bit floats.
 Tensor widened(const Tensor &x);
 /// `indices`, which end the step unless they lie in [lower, upper).
 Tensor checkedIndices(Graph &graph, const Tensor &indices, int64_t lower,
                       int64_t upper);
+/// `x.gather(dim, index)` in a form that splits with the rows. Undefined unless
+/// it takes a few elements from each short row.
+Tensor gatherFew(Graph &graph, const Tensor &x, int64_t dim,
+                 const Tensor &index);
 
 } // namespace hpc::importer

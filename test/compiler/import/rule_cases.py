@@ -155,6 +155,32 @@ MOVEMENT = {
 }
 
 
+def some_places(y, count, dim=-1):
+    return y.topk(count, dim).indices
+
+
+ROUTING = {
+    "topk": lambda x, y, i, m: [
+        *(*x.topk(3), *x.topk(6), *y.topk(1, 0), *y.topk(2, 1, largest=False)),
+        *(i.topk(4).values, i.byte().topk(4, largest=False).values),
+    ],
+    "few_elements": lambda x, y, i, m: [
+        *(x.gather(-1, some_places(y, 2)), x.gather(2, i), m.gather(2, i[..., :2])),
+        F.one_hot(some_places(y, 2), 6),
+    ],
+    "marks": lambda x, y, i, m: [
+        *(x.scatter(-1, i[..., :2], 1.5), m.scatter(0, i[:1], 0)),
+        torch.zeros_like(x).scatter_(1, some_places(y, 2, 1), 1),
+        x.scatter(-1, some_places(y, 3), y[..., :3]),
+    ],
+    "counts": lambda x, y, i, m: [
+        x.scatter_add(1, i, y),
+        torch.zeros(5).scatter_add_(0, i.flatten(), x.flatten()),
+        *(i.float().histc(3, 0, 2), x.detach().histc(5, -1, 1)),
+    ],
+}
+
+
 def heads(x):
     return x.view(1, 3, 4, 6).repeat(2, 2, 1, 1).cumsum(0).cumsum(1) / 2
 
@@ -202,6 +228,6 @@ FAMILIES = {
     "pointwise": POINTWISE,
     "activations": ACTIVATIONS,
     "reductions": REDUCTIONS,
-    "movement": MOVEMENT,
+    "movement": MOVEMENT | ROUTING,
     "layers": LAYERS,
 }

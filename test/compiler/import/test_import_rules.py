@@ -74,7 +74,7 @@ def test_other_ops_run_through_libtorch(tmp_path, format):
     lstm = torch.nn.LSTM(6, 2).requires_grad_(False)
     cases = {
         "one_result": lambda x, y, i, m: x.atan2(y[0]) + 1,
-        "two_results": lambda x, y, i, m: x.mT.topk(2),
+        "two_results": lambda x, y, i, m: x.mT.sort(),
         "list_of_indices": lambda x, y, i, m: x.index_put((i[0, 0, :1],), y[0], True),
         "optional_tensor": lambda x, y, i, m: F.conv1d(x, y[:2, :, :3], padding=1),
         "infinity": lambda x, y, i, m: x.nan_to_num(posinf=math.inf),

@@ -35,3 +35,23 @@ func.func @after_attention(%x: tensor<2x3x4x2xf32>, %w: tensor<8x5xf32>) -> tens
   %1 = hpc.matmul %0, %w : (tensor<6x8xf32>, tensor<8x5xf32>) -> tensor<6x5xf32>
   return %1 : tensor<6x5xf32>
 }
+
+// A statistic over the tokens of all layers never merges them.
+// CHECK-LABEL: @balance
+// CHECK: hpc.concat {{.*}} -> tensor<2x2x3x4xf32>
+// CHECK-NEXT: hpc.reduce sum %{{.*}} [0, 1, 2]
+func.func @balance(%a: tensor<2x3x4xf32>, %b: tensor<2x3x4xf32>) -> tensor<4xf32> {
+  %0 = hpc.reshape %a : (tensor<2x3x4xf32>) -> tensor<6x4xf32>
+  %1 = hpc.reshape %b : (tensor<2x3x4xf32>) -> tensor<6x4xf32>
+  %2 = hpc.concat %0, %1 dim 0 : (tensor<6x4xf32>, tensor<6x4xf32>) -> tensor<12x4xf32>
+  %3 = hpc.reduce sum %2 [0] : (tensor<12x4xf32>) -> tensor<4xf32>
+  return %3 : tensor<4xf32>
+}
+
+// CHECK-LABEL: @lookup
+// CHECK-NEXT: hpc.gather %arg0, %arg1 {{.*}} -> tensor<2x3x4xf32>
+func.func @lookup(%table: tensor<5x4xf32>, %ids: tensor<2x3xi64>) -> tensor<6x4xf32> {
+  %0 = hpc.reshape %ids : (tensor<2x3xi64>) -> tensor<6xi64>
+  %1 = hpc.gather %table, %0 : (tensor<5x4xf32>, tensor<6xi64>) -> tensor<6x4xf32>
+  return %1 : tensor<6x4xf32>
+}
