@@ -10,6 +10,7 @@ from torch import Tensor
 
 from benchmarks.harness import Settings, alternate, check_agreement, progress
 from benchmarks.llama import DTYPES, LlamaCase
+from benchmarks.moe import MoeCase
 from benchmarks.ours import Compiled
 from benchmarks.peers.pytorch import Peer, Worker
 from benchmarks.report import Row
@@ -24,7 +25,7 @@ class Contest(ExitStack):
 
     def __init__(
         self,
-        case: LlamaCase,
+        case: LlamaCase | MoeCase,
         expected: Mapping[str, Tensor],
         precision: str,
         settings: Settings,

@@ -85,10 +85,12 @@ class Trained(Compiled):
         run(*self.command)
 
     def outputs(self) -> dict[str, Tensor]:
+        return named_losses(step["loss"] for step in self.checked_steps())
+
+    def checked_steps(self, *flags: object) -> list[dict[str, Any]]:
         log = self.folder / "log.jsonl"
-        run(*self.command, "--steps", CHECKED_STEPS, "--log", log)
-        lines = log.read_text().splitlines()
-        return named_losses(json.loads(line)["loss"] for line in lines)
+        run(*self.command, "--steps", CHECKED_STEPS, "--log", log, *flags)
+        return [json.loads(line) for line in log.read_text().splitlines()]
 
 
 class Prepared(Trained):

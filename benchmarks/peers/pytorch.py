@@ -36,13 +36,16 @@ class Peer:
     split: str | None = None
     #: PyTorch's name for a pipeline's schedule.
     schedule: str | None = None
+    #: How it computes a layer of experts, which it trains by SGD: a key of `WAYS`.
+    experts: str | None = None
 
     @property
     def name(self) -> str:
         compiled = "Inductor" if self.training else "frozen Inductor"
         mode = compiled if self.inductor else "eager PyTorch"
         library = "OpenBLAS" if self.openblas else None
-        return ", ".join(filter(None, [self.split, self.schedule, mode, library]))
+        parts = [self.split, self.schedule, self.experts, mode, library]
+        return ", ".join(filter(None, parts))
 
     @property
     def ranks(self) -> int:

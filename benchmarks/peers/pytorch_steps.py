@@ -8,8 +8,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from benchmarks.harness import CHECKED_STEPS, TIMED_LEARNING_RATE, named_losses
+from benchmarks.moe import Experts
 from benchmarks.peers.pytorch import Peer
 from benchmarks.peers.pytorch_loss import LossOnly, differentiate
+from benchmarks.peers.pytorch_moe import WAYS, SgdTraining
 from hpc.models.llama import Llama
 from hpc.testing import named_outputs
 
@@ -65,3 +67,14 @@ class Training:
         if self.peer.split:
             dist.all_reduce(losses)
         return named_losses(losses.tolist())
+
+
+def make_step(
+    peer: Peer, model: nn.Module, inputs: dict[str, Tensor]
+) -> Forward | Training | SgdTraining:
+    if peer.experts:
+        assert isinstance(model, Experts)
+        model = WAYS[peer.experts](model)
+        if peer.training:
+            return SgdTraining(model, inputs, peer.autocast)
+    return (Training if peer.training else Forward)(peer, model, inputs)

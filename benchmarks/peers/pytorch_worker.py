@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import save_file
 
-from benchmarks.peers.pytorch_steps import Forward, Training
+from benchmarks.peers.pytorch_steps import make_step
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -44,9 +44,7 @@ def main(folder: Path, rank: int) -> None:
         dist.init_process_group("gloo", store, rank=rank, world_size=peer.ranks)
 
     start = time.perf_counter()
-    step = (Training if peer.training else Forward)(
-        peer, job.pop("model"), job["inputs"]
-    )
+    step = make_step(peer, job.pop("model"), job["inputs"])
     step()
     facts = {"first_result_s": time.perf_counter() - start}
 

@@ -9,6 +9,7 @@ from benchmarks.workloads.collectives import collectives
 from benchmarks.workloads.compile_time import compile_time
 from benchmarks.workloads.gpu_llama import gpu_llama_train
 from benchmarks.workloads.llama_forward import llama_forward
+from benchmarks.workloads.moe import moe
 from benchmarks.workloads.split import split
 from benchmarks.workloads.training import llama_train, smol_train, tiny_train
 
@@ -20,6 +21,7 @@ WORKLOADS: dict[str, Workload] = {
     "tiny-train": tiny_train,
     "smol-train": smol_train,
     "split": split,
+    "moe": moe,
     "collectives": collectives,
     "compile": compile_time,
 }
