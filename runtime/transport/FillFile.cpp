@@ -1,6 +1,7 @@
 #include "runtime/transport/FillFile.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace hpc {
 namespace {
@@ -12,6 +13,7 @@ constexpr size_t leadBytesPerRound = size_t{16} << 20;
 
 /// Rounds in which each peer hands the lead a parcel: a letter that says
 /// whether more will follow, and then pieces, each a Piece and its bytes.
+/// Between two rounds every rank is busy, so its disk may take any time.
 class Parcels {
 public:
   Parcels(const Peers &peers, const File &file) : peers(peers), file(file) {}
@@ -40,6 +42,7 @@ public:
   void finish() {
     while (runRound(nothingFollows)) {
     }
+    busy->awaitOthers();
   }
 
   /// After a round has failed, the ranks can no longer agree on anything.
@@ -59,19 +62,22 @@ private:
   /// Returns whether another round must follow.
   bool runRound(char outlook) {
     inRound = true;
+    busy->awaitOthers();
     parcel.front() = outlook;
-    for (const std::string &received :
-         peers.rendezvous().gather(parcel, fillingLabel)) {
-      unpack(std::as_bytes(std::span(received)).subspan(1));
-      if (received.front() == moreFollows)
+    std::vector<std::string> received =
+        peers.rendezvous().gather(parcel, fillingLabel);
+    for (const std::string &other : received)
+      if (other.front() == moreFollows)
         outlook = moreFollows;
-    }
     std::string answer = peers.rendezvous().broadcast(
         std::string{outlook, static_cast<char>(hasFailed)}, fillingLabel);
     hasFailed = answer[1] != 0;
     parcel.resize(1);
     writtenSinceRound = 0;
+    busy.emplace(peers);
     inRound = false;
+    for (const std::string &other : received)
+      unpack(std::as_bytes(std::span(other)).subspan(1));
     return answer[0] == moreFollows;
   }
 
@@ -96,6 +102,7 @@ private:
 
   const Peers &peers;
   const File &file;
+  std::optional<Peers::Busy> busy{std::in_place, peers};
   std::string parcel{moreFollows};
   size_t writtenSinceRound = 0;
   bool inRound = false;

@@ -4,7 +4,6 @@
 #include "runtime/support/Text.h"
 
 #include <algorithm>
-#include <future>
 
 namespace hpc {
 namespace {
@@ -64,26 +63,32 @@ std::string Peers::vote(std::string_view status, bool namesRank) const {
   return broadcast(sumUp(statuses, namesRank));
 }
 
+Peers::Busy::Busy(const Peers &peers) : peers(peers) {
+  std::chrono::duration<double> pause(std::min(peers.timeoutSeconds / 4, 1.0));
+  voter = std::async(
+      std::launch::async, [&peers, pause, end = finished.get_future()] {
+        while (end.wait_for(pause) == std::future_status::timeout)
+          std::ignore = peers.vote(busyStatus, /*namesRank=*/false);
+      });
+}
+
+void Peers::Busy::awaitOthers() { conclude(doneStatus, /*namesRank=*/false); }
+
+std::string Peers::Busy::conclude(std::string_view status, bool namesRank) {
+  finished.set_value();
+  voter.get();
+  std::string verdict(busyStatus);
+  while (verdict == busyStatus)
+    verdict = peers.vote(status, namesRank);
+  return verdict;
+}
+
 void Peers::runAndAgree(const std::function<void()> &work,
                         bool namesRank) const {
   if (!exist())
     return work();
-  // The ranks vote until none is busy, and each vote has the usual timeout. So
-  // work may take any time, and yet a lost host is found out.
-  std::chrono::duration<double> pause(std::min(timeoutSeconds / 4, 1.0));
-  std::future<void> voter;
-  std::promise<void> finished;
-  voter = std::async(std::launch::async, [&, end = finished.get_future()] {
-    while (end.wait_for(pause) == std::future_status::timeout)
-      std::ignore = vote(busyStatus, namesRank);
-  });
-  std::string status = statusAfter(work);
-  finished.set_value();
-  voter.get();
-
-  std::string verdict(busyStatus);
-  while (verdict == busyStatus)
-    verdict = vote(status, namesRank);
+  Busy busy(*this);
+  std::string verdict = busy.conclude(statusAfter(work), namesRank);
   if (verdict.starts_with(misusedStatus))
     throw TeamUsageError("{}", verdict.substr(1));
   if (verdict.starts_with(failedStatus))

@@ -4,6 +4,7 @@
 #include "runtime/transport/Rendezvous.h"
 
 #include <cstring>
+#include <future>
 #include <map>
 
 namespace hpc {
@@ -53,6 +54,8 @@ public:
   /// Likewise, but only the lead works.
   void delegate(const std::function<void()> &work) const;
 
+  class Busy;
+
   /// Throws a TeamError that lists what some peer has otherwise than the lead.
   void requireSame(const std::map<std::string, std::string> &facts,
                    std::string_view remedy) const;
@@ -94,6 +97,28 @@ private:
   RankPlace ownPlace;
   double timeoutSeconds = 0;
   mutable bool stepsBegan = false;
+};
+
+/// A spell in which a rank works alone, and must not talk to its peers. A
+/// thread votes for it meanwhile, and each vote has the usual timeout. So the
+/// work may take any time, and yet a lost host is found out.
+class Peers::Busy {
+public:
+  explicit Busy(const Peers &peers);
+
+  /// Ends the spell, and waits until that of every peer has ended.
+  void awaitOthers();
+
+private:
+  friend Peers;
+
+  /// Likewise, with a status; returns the ranks' verdict.
+  std::string conclude(std::string_view status, bool namesRank);
+
+  const Peers &peers;
+  std::future<void> voter;
+  /// Destroyed first, which also ends the voter.
+  std::promise<void> finished;
 };
 
 } // namespace hpc
