@@ -34,7 +34,7 @@ void moveFolder(const fs::path &from, const fs::path &to) {
 
 CheckpointFolder::CheckpointFolder(fs::path path, int64_t keep,
                                    const Peers &peers)
-    : root(std::move(path)), keep(keep), peers(peers) {
+    : root(std::move(path)), keep(keep), peers(&peers) {
   peers.delegate([&] { claim(); });
 }
 
@@ -93,18 +93,18 @@ std::unique_ptr<SavedRun>
 CheckpointFolder::openNewest(const ArtifactFile &artifact,
                              const fb::EntryT &entry) {
   std::unique_ptr<SavedRun> saved;
-  peers.delegate([&] { saved = chooseNewest(artifact, entry); });
+  users().delegate([&] { saved = chooseNewest(artifact, entry); });
   struct Choice {
     int64_t step;
     uint64_t checksum;
   };
   Choice chosen =
-      peers
+      users()
           .allGather(saved ? Choice{saved->position().steps, saved->checksum()}
                            : Choice{})
           .front();
-  peers.together([&] {
-    if (peers.isLead() || chosen.step == 0)
+  users().together([&] {
+    if (users().isLead() || chosen.step == 0)
       return;
     try {
       saved = std::make_unique<SavedRun>(pathOf(chosen.step), artifact, entry,

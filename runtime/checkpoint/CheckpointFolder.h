@@ -27,7 +27,7 @@ public:
   /// Throws an Error unless the disk has room for a checkpoint of that size.
   void requireRoomFor(uint64_t bytes) const;
 
-  [[nodiscard]] const Peers &users() const { return peers; }
+  [[nodiscard]] const Peers &users() const { return *peers; }
   [[nodiscard]] const std::filesystem::path &path() const { return root; }
   [[nodiscard]] std::filesystem::path pathOf(int64_t step) const;
   /// Where the next checkpoint is put together.
@@ -52,7 +52,7 @@ private:
 
   std::filesystem::path root;
   int64_t keep;
-  const Peers &peers;
+  const Peers *peers;
   File lock;
   std::optional<TrainingPosition> newest;
   /// These do not count among the ones that are kept.

@@ -43,6 +43,11 @@ void StateResult::write(const Executor &executor, Team &team) const {
                       }});
 }
 
+void StateResult::writeShare(const Executor &executor, int rank) const {
+  contents.writeShare(output.file(), executor, rank);
+  output.file().sync();
+}
+
 ResultFiles::ResultFiles(const RunOptions &options,
                          const fb::ArtifactT &artifact, const fb::EntryT &entry,
                          const TensorSources &sources,
@@ -102,6 +107,12 @@ void ResultFiles::writeOutputs(
   fillFile(team, {.open = [&] { return outputs->file().duplicate(); },
                   .produce = writeTo,
                   .syncs = false});
+}
+
+void ResultFiles::writeOutput(const fb::PortT &port, const Shard &shard,
+                              const std::byte *data) const {
+  if (outputs)
+    writeShard({&outputs->file(), layout.at(port.name)}, shard, data);
 }
 
 void ResultFiles::commitState() {

@@ -15,6 +15,8 @@ struct StateResult {
 
   /// A collective.
   void write(const Executor &executor, Team &team) const;
+  /// A forked rank's part of that, with no wait for the others.
+  void writeShare(const Executor &executor, int rank) const;
 
   AtomicFile output;
   StateFile contents;
@@ -39,6 +41,9 @@ struct ResultFiles {
   void
   writeOutputs(Team &team,
                const std::function<void(const OutputSink &)> &produce) const;
+  /// For a forked rank: one piece of that, with no wait for the others.
+  void writeOutput(const fb::PortT &port, const Shard &shard,
+                   const std::byte *data) const;
   /// --save-weights and --grads, which cost the most to make again.
   void commitState();
   /// All the others.

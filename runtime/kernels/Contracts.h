@@ -102,6 +102,12 @@ inline bool fitsForward(const AttentionOperands &operands) {
                    (mask->dtype == fb::DType::Bool || isF32OrBf16(*mask)));
 }
 
+inline bool fitsGradients(const AttentionOperands &all) {
+  return haveSameType(all.dOut, all.out) &&
+         holdsHeads(all.dOut, all.out.dtype) && haveSameType(all.dq, all.q) &&
+         haveSameType(all.dk, all.k) && haveSameType(all.dv, all.v);
+}
+
 inline AttentionOperands
 checkAttention(std::span<const TensorView> inputs, const TensorView &out,
                const std::optional<TensorView> &statistics, float scale,
@@ -127,9 +133,7 @@ checkAttentionBackward(std::span<const TensorView> inputs,
                           inputs[5], gradients[0], gradients[1], gradients[2]};
     if (inputs.size() == 7)
       all.mask = inputs[6];
-    if (fitsForward(all) && haveSameType(all.dOut, all.out) &&
-        holdsHeads(all.dOut, all.out.dtype) && haveSameType(all.dq, all.q) &&
-        haveSameType(all.dk, all.k) && haveSameType(all.dv, all.v))
+    if (fitsForward(all) && fitsGradients(all))
       return all;
   }
   refuseOperands("attention's backward", inputs, gradients);

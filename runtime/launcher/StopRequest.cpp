@@ -7,26 +7,20 @@
 namespace hpc {
 namespace {
 
-std::atomic<const StopRequest *> listeningRequest = nullptr;
+std::atomic<std::atomic<int> *> caughtSignal = nullptr;
 
 } // namespace
-
-StopRequest::~StopRequest() {
-  if (listeningRequest == this)
-    listeningRequest = nullptr;
-}
 
 bool StopRequest::isMadeBy(int signal) {
   return std::ranges::find(signals, signal) != signals.end();
 }
 
 void StopRequest::catchSignals() const {
-  listeningRequest = this;
+  static std::shared_ptr<const Word> handlersShare;
+  caughtSignal = &(*received)[0];
+  handlersShare = received;
   struct sigaction action{};
-  action.sa_handler = [](int signal) {
-    if (const StopRequest *request = listeningRequest)
-      request->make(signal);
-  };
+  action.sa_handler = [](int signal) { *caughtSignal.load() = signal; };
   action.sa_flags = SA_RESTART;
   for (int signal : terminationSignalsToHeed())
     if (isMadeBy(signal))

@@ -16,22 +16,19 @@ public:
   static constexpr std::array signals = {SIGINT, SIGTERM, SIGHUP};
   static bool isMadeBy(int signal);
 
-  StopRequest() = default;
-  StopRequest(const StopRequest &) = delete;
-  StopRequest &operator=(const StopRequest &) = delete;
-  /// Signals that it caught are ignored from then on.
-  ~StopRequest();
-
-  void make(int signal) const { received[0] = signal; }
+  void make(int signal) const { (*received)[0] = signal; }
   /// The signal that asked the job to stop; zero if none has.
-  [[nodiscard]] int signal() const { return received[0]; }
+  [[nodiscard]] int signal() const { return (*received)[0]; }
 
   /// From now on, such signals to this process make the request. A terminal,
   /// like a cluster's scheduler, signals the ranks as well as their launcher.
   void catchSignals() const;
 
 private:
-  SharedArray<std::atomic<int>> received{1};
+  using Word = SharedArray<std::atomic<int>>;
+
+  /// The signal handler has a share of it, and so can outlast this.
+  std::shared_ptr<const Word> received = std::make_shared<Word>(1);
 };
 
 } // namespace hpc

@@ -27,6 +27,12 @@ T *vectorAt(const TensorView &tensor, const HeadIndex &index) {
 /// weights, or zero if it has none. A log-sum-exp would lose the sum beside
 /// finfo.min.
 struct AttentionProblem : contract::AttentionOperands {
+  /// Whether the operands keep the contract in Artifact.fbs.
+  [[nodiscard]] bool isValid() const { return contract::fitsForward(*this); }
+  [[nodiscard]] bool hasValidGradients() const {
+    return contract::fitsGradients(*this);
+  }
+
   [[nodiscard]] int64_t group() const { return q.shape[2] / k.shape[2]; }
   [[nodiscard]] int64_t rows() const { return q.shape[1] * group(); }
 
