@@ -3,6 +3,7 @@
 #include "runtime/executor/MemoryPlan.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Plugin.h"
+#include "runtime/transport/Peers.h"
 
 namespace hpc {
 namespace {
@@ -53,10 +54,11 @@ void requireSeparateGpus(const Accelerator &accelerator, Transport &hosts,
   std::map<int64_t, int> owners;
   for (int other = 0; other < ranks; ++other)
     if (auto [owner, isNew] = owners.emplace(identities[other], other); !isNew)
-      throw Error("too few GPUs: ranks {} and {} see only one, the same, and "
-                  "each needs its own; check CUDA_VISIBLE_DEVICES, use more "
-                  "hosts, or compile for fewer ranks",
-                  owner->second, other);
+      throw TeamError(
+          "too few GPUs: ranks {} and {} see only one, the same, and "
+          "each needs its own; check CUDA_VISIBLE_DEVICES, use more "
+          "hosts, or compile for fewer ranks",
+          owner->second, other);
 }
 
 } // namespace hpc

@@ -10,6 +10,7 @@
 #include <charconv>
 #include <climits>
 #include <cstdlib>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 namespace hpc {
@@ -45,6 +46,9 @@ int launcherNumber(std::string_view launcher, const char *name, int least,
 
 std::unique_ptr<Rendezvous> joinTorchrun(const OtherLauncher &launcher,
                                          double timeoutSeconds) {
+  // A torchrun that is killed would leave its ranks to train on, with no store
+  // to save through.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   auto number = [&](const char *name, int least, int most) {
     return launcherNumber(launcher.name, name, least, most);
   };
@@ -123,6 +127,8 @@ std::optional<OtherLauncher> findOtherLauncher() {
   static constexpr auto launchers = std::to_array<Signs>({
       {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE"},
       {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+      // MPICH's and Intel's, which start their helpers with srun.
+      {"mpirun", "MPI_LOCALNRANKS", "PMI_SIZE"},
       {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS"},
       {"mpirun", "PMI_RANK", "PMI_SIZE"},
   });

@@ -78,7 +78,7 @@ class Agents:
         )
 
     @contextmanager
-    def workers(self, arguments, size, per_host=None, absent=(), env=None):
+    def workers(self, arguments, size, per_host=None, absent=(), env=None, via=()):
         per_host = per_host or size
         with ExitStack() as stack:
             processes = []
@@ -99,7 +99,7 @@ class Agents:
                     **(env or {}),
                 }
                 variables = {name: str(value) for name, value in place.items()}
-                process = start([BIN / "hpc-run", *arguments], variables)
+                process = start([*via, BIN / "hpc-run", *arguments], variables)
                 processes.append(stack.enter_context(process))
                 stack.callback(process.kill)
             yield processes

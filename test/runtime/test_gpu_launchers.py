@@ -3,7 +3,7 @@
 import json
 import re
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from launchers import Agents, finish, free_port, mpirun
@@ -58,22 +58,26 @@ def test_every_rank_hears_that_a_host_has_too_few_gpus(gpus):
 
 
 @contextmanager
-def training_on_hosts(gpus, log, **variables):
+def survivors_of(lost, gpus, log):
+    """Trains on a host for each rank, and stops one. Rank 0 has the store."""
     job, env = gpus
     job = [*job, "--steps", 10**12, "--log", log, "--timeout=4"]
-    with Agents().workers(job, RANKS, per_host=1, env=env | variables) as ranks:
+    env = env | {"TORCHELASTIC_USE_AGENT_STORE": False, "MASTER_PORT": free_port()}
+    with Agents().workers(job, RANKS, per_host=1, env=env) as ranks:
         wait_until(lambda: log.exists() and log.stat().st_size > 0, 60)
+        ranks.pop(lost).send_signal(signal.SIGSTOP)
         yield ranks
 
 
-@pytest.mark.parametrize("lost", [0, RANKS - 1])
-def test_a_lost_host_is_named_by_all_others(gpus, tmp_path, lost):
-    # Rank 0 takes the store with it.
-    own_store = {"TORCHELASTIC_USE_AGENT_STORE": False, "MASTER_PORT": free_port()}
-    with training_on_hosts(gpus, tmp_path / "log", **own_store) as ranks:
-        ranks.pop(lost).send_signal(signal.SIGSTOP)
-        for status, text in map(finish, ranks):
-            assert status == 1
-            assert re.search(
-                rf"timed out after 4 s waiting for rank {lost} in \w", text
-            )
+def test_a_lost_host_is_named_by_all_others(gpus, tmp_path):
+    with ExitStack() as stack:
+        # The second job starts while the first waits for its timeout.
+        jobs = {
+            lost: stack.enter_context(survivors_of(lost, gpus, tmp_path / str(lost)))
+            for lost in (RANKS - 1, 0)
+        }
+        for lost, survivors in jobs.items():
+            expected = rf"timed out after 4 s waiting for rank {lost} in \w"
+            for status, text in map(finish, survivors):
+                assert status == 1
+                assert re.search(expected, text), text

@@ -17,6 +17,7 @@ from support import (
     BIN,
     Run,
     assert_same_bits,
+    expect_error,
     hpc_run,
     save_model,
     save_tensors,
@@ -190,6 +191,22 @@ def test_a_launchers_only_task_forks_the_ranks(split):
     split.check(env={**torchrun_in_srun, "WORLD_SIZE": "1"})
 
 
+def test_tasks_of_another_mpi_do_not_each_run_the_job(job):
+    # MPICH's mpirun in a Slurm job, which starts one helper for each host.
+    env = {"SLURM_STEP_NUM_TASKS": "1", "MPI_LOCALNRANKS": "2", "PMI_SIZE": "2"}
+    expect_error("hpc-run", *job, env=env, match="2 tasks, but MPI finds 1")
+
+
+def test_no_rank_outlives_a_killed_torchrun(job):
+    agents = Agents()
+    parent = ["sh", "-c", '"$@" & wait', "sh"]
+    with agents.workers([*job, "--timeout=60"], 2, absent=[1], via=parent) as [agent]:
+        wait_until(lambda: agents.store.check(["hpc/latest"]), 60)
+        agent.kill()
+        # Its output ends only when the rank does.
+        assert finish(agent) == (-signal.SIGKILL, "")
+
+
 def test_cpu_ranks_of_torchrun_need_one_host(agents, job):
     for status, text in agents.run(job, size=2, per_host=1):
         assert status == 1
@@ -213,24 +230,29 @@ def test_rank_0_serves_the_store_if_no_agent_does(agents, job):
     assert "Computed" not in other[1]
 
 
-@pytest.mark.parametrize("lead_dies", [False, True])
 def test_a_slow_save_outlasts_the_timeout_but_a_lost_rank_does_not(
-    agents, training, tmp_path, lead_dies
+    agents, training, tmp_path
 ):
-    saves = tmp_path / "saves"
-    job = [training.artifact.path, "--inputs", training.artifact.model.inputs]
-    faults = {
-        "LD_PRELOAD": BIN.parent / "lib/libhpc_disk_faults.so",
-        "FAULT_FOLDER": saves,
-        "FAULT": "kill" if lead_dies else "slow",
-        "FAULT_AT": 0,
-        "FAULT_COUNT": 6,
-    }
-    job += ["--checkpoint", saves, "--timeout=4"]
-    lead, (status, text) = agents.run(job, size=2, env=faults)
-    if lead_dies:
-        assert status == 1
-        assert "timed out after 4 s waiting for rank 0 in the collective" in text
-    else:
-        assert (lead[0], status, text) == (0, 0, ""), lead
-        assert (saves / "step-00000001").exists()
+    def saving_with(fault):
+        job = [training.artifact.path, "--inputs", training.artifact.model.inputs]
+        job += ["--checkpoint", tmp_path / fault, "--timeout=4"]
+        faults = {
+            "LD_PRELOAD": BIN.parent / "lib/libhpc_disk_faults.so",
+            "FAULT_FOLDER": tmp_path / fault,
+            "FAULT": fault,
+            # Amid the shards.
+            "FAULT_AT": 10,
+            "FAULT_COUNT": 6,
+        }
+        return agents.workers(job, size=2, env=faults)
+
+    with saving_with("kill") as (lead, survivor):
+        assert finish(lead)[0] == -signal.SIGKILL
+        # The two wait at the same time.
+        with saving_with("slow") as ranks:
+            lead, other = map(finish, ranks)
+        status, text = finish(survivor)
+    assert (lead[0], other) == (0, (0, "")), lead
+    assert (tmp_path / "slow/step-00000001").exists()
+    assert status == 1
+    assert "timed out after 4 s waiting for rank 0 in the collective" in text
