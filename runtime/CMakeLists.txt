@@ -25,6 +25,7 @@ add_library(
   artifact/ValidateOps.cpp
   artifact/ValidateStages.cpp
   artifact/ValidateTraining.cpp
+  artifact/Varying.cpp
   artifact/Writer.cpp
   io/Checkpoint.cpp
   io/Safetensors.cpp
@@ -36,6 +37,7 @@ add_library(
   support/Isa.cpp
   support/Mapping.cpp
   support/Plugin.cpp
+  support/SharedHeap.cpp
   support/SharedPool.cpp)
 target_include_directories(hpc_artifact SYSTEM PUBLIC ${HPC_FLATBUFFERS_INCLUDE})
 target_link_libraries(hpc_artifact PUBLIC fmt::fmt
@@ -46,6 +48,12 @@ hpc_build_quickly(hpc_artifact EXCEPT io/Shard.cpp)
 # Starts ranks and connects them.
 add_library(
   hpc_ranks STATIC
+  experts/ExpertGroup.cpp
+  experts/ExpertLayers.cpp
+  experts/GroupExchange.cpp
+  experts/RankExperts.cpp
+  experts/RowOrder.cpp
+  experts/SharedRows.cpp
   launcher/CpuPlan.cpp
   launcher/HostShare.cpp
   launcher/Launcher.cpp
@@ -85,6 +93,7 @@ add_library(
   data/Raw.cpp
   data/TokenFile.cpp
   driver/Agreement.cpp
+  driver/ExpertUsage.cpp
   driver/Feed.cpp
   driver/FindWeights.cpp
   driver/Info.cpp

@@ -56,7 +56,9 @@ void requireEnoughMemory(const Job &job, std::span<const int> ranksHere) {
   std::vector<std::string> shares;
   for (auto [index, ranks] : ranksByStage) {
     const fb::EntryT &stage = stageAt(job.entry, index);
-    MemoryPlan memory(job.artifact.table(), stage, job.wantsOutputs());
+    MemoryPlan memory(job.artifact.table(), stage, job.wantsOutputs(),
+                      job.options.transport == TransportKind::Mpi ||
+                          !job.peers.shareOneHost());
     needed += static_cast<double>(memory.total()) * ranks;
     outputsNeedMore |= memory.arena > stage.arena_bytes;
     shares.push_back(
@@ -193,7 +195,7 @@ JobRank::JobRank(const Job &job, int index)
     : job(job), usage(job.measurements.usage(index)), gpu(openGpu(job, index)),
       connection(job.wiring.connect(
           index, {job.timeout, job.host.cpus.ranksHaveOwnCpus()}, gpu.get())),
-      index(index), transport(&connection.transport()),
+      index(index), transport(connection.takeTransport()),
       executor(job.artifact, job.entry, index, job.host.cpus.threadsPerRank(),
                job.sources, *transport, job.wantsOutputs(), gpu.get()),
       team(*transport, job.grid, index, job.peers) {}
@@ -204,26 +206,33 @@ void JobRank::start() {
   job.peers.noteStepsBegin();
 }
 
-void JobRank::deliverOutputs() {
-  if (!job.wantsOutputs())
+void JobRank::visitOutputs(const ResultFiles::OutputSink &write) const {
+  if (job.grid.stageOf(index) != job.grid.stageCount() - 1)
     return;
-  job.results.writeOutputs(team, [&](const ResultFiles::OutputSink &write) {
-    if (job.grid.stageOf(index) != job.grid.stageCount() - 1)
-      return;
-    const auto &outputs = producerOfOutputs(job.entry).outputs;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const fb::PortT &port = *outputs[i];
-      if (!job.grid.isFirstReplica(port, index))
-        continue;
-      executor.memory().read(job.grid.shardOf(port, index), port.view->dtype,
-                             executor.dataOf(port),
-                             [&](const Shard &piece, const std::byte *values) {
-                               write(port, piece, values);
-                               if (job.check)
-                                 job.check->compare(index, i, piece, values);
-                             });
-    }
-  });
+  const auto &outputs = producerOfOutputs(job.entry).outputs;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const fb::PortT &port = *outputs[i];
+    if (!job.grid.isFirstReplica(port, index))
+      continue;
+    executor.memory().read(job.grid.shardOf(port, index), port.view->dtype,
+                           executor.dataOf(port),
+                           [&](const Shard &piece, const std::byte *values) {
+                             write(port, piece, values);
+                             if (job.check)
+                               job.check->compare(index, i, piece, values);
+                           });
+  }
+}
+
+void JobRank::deliverOutputsTogether() {
+  if (job.wantsOutputs())
+    job.results.writeOutputs(team,
+                             std::bind_front(&JobRank::visitOutputs, this));
+}
+
+void JobRank::deliverOutputs() const {
+  if (job.wantsOutputs())
+    visitOutputs(std::bind_front(&ResultFiles::writeOutput, &job.results));
 }
 
 void JobRank::recordUsage() const {
@@ -232,6 +241,7 @@ void JobRank::recordUsage() const {
   usage.momentBytes = memory.moments;
   usage.arenaBytes = memory.arena;
   usage.deviceBytes = gpu ? gpu->bytesInUse() : 0;
+  job.measurements.experts().record(index, executor);
   usage.peakResidentBytes = peakResidentBytes();
 }
 

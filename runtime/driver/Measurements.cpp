@@ -12,7 +12,7 @@ Measurements::Measurements(const fb::ArtifactT &artifact,
                            const fb::EntryT &entry, int64_t steps)
     : entry(entry), grid(artifact), steps(steps),
       timedSteps(std::min(steps, maxTimedSteps)), usages(grid.rankCount()),
-      times(grid.rankCount() * timedSteps) {}
+      times(grid.rankCount() * timedSteps), expertUsage(artifact, entry) {}
 
 void Measurements::record(int rank, int64_t step, RankTime time) const {
   if (step >= 0)
@@ -25,6 +25,7 @@ void Measurements::collect(const Peers &peers) const {
   peers.collect([&](int rank) {
     return std::as_writable_bytes(times.slice(rank * timedSteps, timedSteps));
   });
+  expertUsage.collect(peers);
 }
 
 std::vector<double> Measurements::slowestTimes() const {
@@ -79,6 +80,7 @@ std::string Measurements::statsJson(int threads) const {
       fields["device_bytes"] = usage.deviceBytes;
     if (entry.training)
       fields["optimizer_bytes"] = usage.momentBytes;
+    expertUsage.describe(rank, fields);
     if (isPipeline) {
       fields["stage"] = grid.stageOf(rank);
       fields["idle_share"] = idleShareOf(rank);

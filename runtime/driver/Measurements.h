@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/driver/ExpertUsage.h"
 #include "runtime/executor/Executor.h"
 #include "runtime/support/Mapping.h"
 #include "runtime/transport/Peers.h"
@@ -46,6 +47,7 @@ public:
                int64_t steps);
 
   [[nodiscard]] RankUsage &usage(int rank) const { return usages[rank]; }
+  [[nodiscard]] const ExpertUsage &experts() const { return expertUsage; }
   /// The measured steps count from 0; those before are the warm-up.
   void record(int rank, int64_t step, RankTime time) const;
   /// A collective, after which the lead has what all have measured.
@@ -69,6 +71,7 @@ private:
   SharedArray<RankUsage> usages;
   /// By rank, then by step.
   SharedArray<RankTime> times;
+  ExpertUsage expertUsage;
 };
 
 } // namespace hpc

@@ -5,9 +5,16 @@
 #include "runtime/executor/MemoryPlan.h"
 #include "runtime/executor/StepCalls.h"
 #include "runtime/executor/TorchFallback.h"
+#include "runtime/experts/ExpertLayers.h"
+#include "runtime/experts/GpuCarrier.h"
 #include "runtime/support/Error.h"
 
 namespace hpc {
+
+static bool exchangesRows(const fb::CallT &call, const RankGrid &grid) {
+  const fb::ExpertsT *options = expertsOf(call);
+  return options && grid.groupSize(options->axes) > 1;
+}
 
 Executor::Executor(const ArtifactFile &artifact, const fb::EntryT &entry,
                    int rank, int threads, const TensorSources &sources,
@@ -20,7 +27,8 @@ Executor::Executor(const ArtifactFile &artifact, const fb::EntryT &entry,
       device(accelerator ? *accelerator : *cpu), rankMemory(accelerator),
       rankWeights(artifact.table(), ownStage, rank, sources, device,
                   rankMemory),
-      arena(accelerator, plannedArenaBytes(ownStage, evaluates)) {
+      arena(accelerator, plannedArenaBytes(ownStage, evaluates)),
+      rankExperts(grid, rank, transport) {
   if (std::vector<std::byte> code = artifact.readCode(); !code.empty())
     device.loadCode(code);
   int microbatches = artifact.table().microbatches;
@@ -58,8 +66,13 @@ Program Executor::prepare(const fb::EntryT &source, int microbatches) {
           },
           rankMemory,
           [this](const fb::CallT &call, int microbatch) {
-            return describeForSchedule(call, bind(call.inputs, microbatch),
-                                       bind(call.outputs, microbatch));
+            StepCall described =
+                describeForSchedule(call, bind(call.inputs, microbatch),
+                                    bind(call.outputs, microbatch));
+            // The host has to see the counts before any row is sent.
+            if (exchangesRows(call, grid))
+              described.kind = StepCall::Kind::HostDriven;
+            return described;
           }};
 }
 
@@ -149,13 +162,16 @@ Executor::prepareExperts(const fb::CallT &call,
                          std::span<const TensorView> inputs,
                          std::span<const TensorView> outputs) {
   ExpertCall bound = bindExperts(call.op, inputs, outputs);
-  if (grid.groupSize(bound.options.axes) > 1)
-    throw Error("this hpc-run cannot exchange the rows of {} between ranks; "
-                "compile the model without --ep",
-                describeCall(call));
-  bound.load = &loads[bound.options.layer];
-  if (std::ssize(bound.load->rows) < bound.ownExperts())
-    bound.load->rows.resize(bound.ownExperts());
+  for (const ExpertLayer &layer : expertLayersOf(ownStage, grid))
+    if (layer.firstCall == &call) {
+      bound.load = &loads[layer.number];
+      bound.load->rows.resize(layer.ownExperts);
+    }
+  std::string label = "the exchange of " + describeCall(call);
+  if (auto *carrier = dynamic_cast<GpuCarrier *>(&transport);
+      carrier && exchangesRows(call, grid))
+    return carrier->prepareExperts(bound, rankExperts.capacityOf(bound), label);
+  bound.exchange = rankExperts.createExchange(bound, label);
   if (std::unique_ptr<Kernel> kernel = device.prepareExperts(bound))
     return kernel;
   throw Error("this device has no kernel for {}; compile the model with "

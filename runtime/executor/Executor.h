@@ -3,7 +3,7 @@
 #include "runtime/artifact/Reader.h"
 #include "runtime/executor/Program.h"
 #include "runtime/executor/RankWeights.h"
-#include "runtime/kernels/ExpertCall.h"
+#include "runtime/experts/RankExperts.h"
 #include "runtime/transport/Transport.h"
 
 #include <optional>
@@ -37,15 +37,23 @@ public:
   }
   [[nodiscard]] const RankWeights &weights() const { return rankWeights; }
   [[nodiscard]] uint64_t weightBytes() const { return rankWeights.bytes(); }
-  /// By the number of each mixture of experts' layer.
+  [[nodiscard]] const RankExperts &experts() const { return rankExperts; }
+  /// By the number of each mixture of experts' layer, over all `stepsRun()`.
   [[nodiscard]] const std::map<int, ExpertLoad> &expertLoads() const {
     return loads;
   }
+  [[nodiscard]] int64_t stepsRun() const { return steps; }
 
   /// These are the entry's; see Program.
   void setSeed(uint64_t seed, int64_t step) { program->setSeed(seed, step); }
-  void step(std::span<TimePoint> timeline = {}) { program->run(timeline); }
-  void poison() { program->poison(); }
+  void step(std::span<TimePoint> timeline = {}) {
+    program->run(timeline);
+    ++steps;
+  }
+  void poison() {
+    program->poison();
+    rankExperts.poison();
+  }
 
   /// For the Update calls of the steps that follow.
   void setOptimizerStep(const OptimizerStep &step) { optimizerStep = step; }
@@ -85,7 +93,9 @@ private:
   RankWeights rankWeights;
   MemoryBlock arena;
   OptimizerStep optimizerStep;
+  RankExperts rankExperts;
   std::map<int, ExpertLoad> loads;
+  int64_t steps = 0;
   std::optional<Program> program;
   std::optional<Program> evaluator;
 };

@@ -1,6 +1,7 @@
 #include "runtime/executor/MemoryPlan.h"
 
 #include "runtime/executor/RankWeights.h"
+#include "runtime/experts/ExpertLayers.h"
 #include "runtime/support/Text.h"
 
 #include <algorithm>
@@ -13,16 +14,20 @@ uint64_t plannedArenaBytes(const fb::EntryT &stage, bool evaluates) {
 }
 
 MemoryPlan::MemoryPlan(const fb::ArtifactT &artifact, const fb::EntryT &stage,
-                       bool evaluates)
+                       bool evaluates, bool inMessages)
     : weights(plannedWeightBytes(artifact, stage)),
       moments(plannedMomentBytes(artifact, stage)),
-      arena(plannedArenaBytes(stage, evaluates)) {}
+      arena(plannedArenaBytes(stage, evaluates)),
+      exchange(plannedExchangeBytes(stage, RankGrid(artifact), evaluates,
+                                    inMessages)) {}
 
 std::string MemoryPlan::describe() const {
   return fmt::format(
-      "{} of weights{} and {} of arena", describeBytes(weights),
+      "{} of weights{}{} and {} of arena", describeBytes(weights),
       moments ? fmt::format(", {} of optimizer state", describeBytes(moments))
               : "",
+      exchange ? fmt::format(", {} of expert buffers", describeBytes(exchange))
+               : "",
       describeBytes(arena));
 }
 

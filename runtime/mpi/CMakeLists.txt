@@ -9,7 +9,7 @@ endif()
 
 find_package(Threads REQUIRED)
 add_library(hpc_mpi MODULE Collectives.cpp Messenger.cpp MpiRendezvous.cpp
-                           MpiTransport.cpp Outbox.cpp Pulse.cpp)
+                           MpiRows.cpp MpiTransport.cpp Outbox.cpp Pulse.cpp)
 target_compile_definitions(hpc_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_link_libraries(hpc_mpi PRIVATE hpc_ranks MPI::MPI_C Threads::Threads)
 # It is small, and most of its compile time would go into the same headers.

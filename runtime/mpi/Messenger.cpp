@@ -35,9 +35,7 @@ Messenger::Messenger(MPI_Comm world, int rank, std::vector<std::string> hosts,
                      Seconds timeout)
     : world(world), self(rank), hosts(std::move(hosts)), grid({size()}),
       policy{timeout}, pulse(world, rank, size()), outbox(world) {
-  size_t most = std::max(2 * size(), Outbox::slotCount);
-  requests.reserve(most);
-  peers.reserve(most);
+  reserve(std::max(2 * size(), Outbox::slotCount));
   BlockedSignals leftToOtherThreads(terminationSignals);
   thread = std::thread(&Messenger::runThread, this);
 }
@@ -110,21 +108,35 @@ void Messenger::receive(int peer, void *data, size_t bytes) {
   });
 }
 
+/// One test lets MPI work on all.
+bool Messenger::areDone(size_t &first, size_t end) {
+  for (int done = 0; first < end; ++first) {
+    check(MPI_Test(&requests[first], &done, MPI_STATUS_IGNORE), activity.label);
+    if (done == 0)
+      return false;
+  }
+  return true;
+}
+
 Seconds Messenger::finish() {
-  // Those before `first` are done. One test lets MPI work on all.
-  size_t first = 0;
-  Seconds waited = await([&] {
-    for (int done = 0; first < requests.size(); ++first) {
-      check(MPI_Test(&requests[first], &done, MPI_STATUS_IGNORE),
-            activity.label);
-      if (done == 0)
-        return false;
-    }
-    return true;
-  });
+  Seconds waited = await([&] { return areDone(firstOpen, requests.size()); });
   requests.clear();
   peers.clear();
+  firstOpen = 0;
   return waited;
+}
+
+void Messenger::reserve(size_t messages) {
+  requests.reserve(messages);
+  peers.reserve(messages);
+}
+
+void Messenger::awaitMessages(size_t first, size_t count) {
+  await([&, end = first + count] { return areDone(first, end); });
+}
+
+void Messenger::advance() {
+  withMpi([&] { areDone(firstOpen, requests.size()); });
 }
 
 Seconds Messenger::sendBuffered(int peer, std::span<const std::byte> message,

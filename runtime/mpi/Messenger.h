@@ -17,7 +17,8 @@
 
 namespace hpc::mpi {
 
-/// One thread at a time may use it, but for showAlive() and findSilentRanks().
+/// One thread at a time may use it, but for showAlive(), findSilentRanks(), and
+/// within a round send(), awaitMessages() and advance().
 /// A thread of its own beats the Pulse and empties the Outbox while the rank
 /// computes. After an Error it never calls MPI again, since messages that are
 /// under way would land in memory that has been freed.
@@ -35,6 +36,9 @@ public:
 
   [[nodiscard]] int rank() const { return self; }
   [[nodiscard]] int size() const { return static_cast<int>(hosts.size()); }
+  [[nodiscard]] bool sharesHostWith(int peer) const {
+    return hosts[peer] == hosts[self];
+  }
 
   /// For the rounds that follow. A round has at most two messages for each
   /// rank, of less than 2 GiB. The label and the bytes must last until finish()
@@ -44,6 +48,14 @@ public:
   void receive(int peer, void *data, size_t bytes);
   /// Returns how long it waited.
   Seconds finish();
+
+  /// For rounds with more messages than that.
+  void reserve(size_t messages);
+  /// A round's messages are numbered from 0, as they are started.
+  [[nodiscard]] size_t messageCount() const { return requests.size(); }
+  void awaitMessages(size_t first, size_t count);
+  /// Lets MPI work on the round, and does not wait.
+  void advance();
 
   /// Between stages, of any size. A send waits only if the Outbox is full.
   Seconds sendBuffered(int peer, std::span<const std::byte> message,
@@ -68,6 +80,8 @@ private:
   auto withMpi(Call call);
   template <typename Poll>
   Seconds await(Poll isOver);
+  /// Moves `first` past those that are done.
+  bool areDone(size_t &first, size_t end);
   [[nodiscard]] Error blame() const;
   [[nodiscard]] Seconds beatInterval() const;
   void runThread();
@@ -82,6 +96,8 @@ private:
   Activity activity;
   std::vector<MPI_Request> requests;
   std::vector<int> peers;
+  /// The requests before it are done.
+  size_t firstOpen = 0;
 
   /// Guards MPI, and what follows.
   std::mutex mutex;

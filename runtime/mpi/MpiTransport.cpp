@@ -1,6 +1,7 @@
 #include "runtime/mpi/MpiTransport.h"
 
 #include "runtime/mpi/Collectives.h"
+#include "runtime/mpi/MpiRows.h"
 #include "runtime/transport/Labels.h"
 
 namespace hpc::mpi {
@@ -46,6 +47,11 @@ public:
          label = describeReceive(grid, rank, stage)] {
           idle += messenger.receiveBuffered(peer, message, {label});
         });
+  }
+
+  std::unique_ptr<RowLink> linkExperts(std::span<const int> axes) override {
+    return createMpiRows(messenger, grid.group(axes, rank),
+                         workspace.bytesSent);
   }
 
   void barrier(std::string_view label) override { messenger.barrier({label}); }

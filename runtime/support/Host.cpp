@@ -28,13 +28,19 @@ std::optional<int64_t> readNumber(const fs::path &path, int position = 0) {
   return file ? std::optional(value) : std::nullopt;
 }
 
-/// Reads a line such as "MemAvailable: 123 kB".
-std::optional<uint64_t> readKilobytes(const char *path, std::string_view key) {
+/// Reads a line such as "anon 123".
+std::optional<uint64_t> readField(const fs::path &path, std::string_view key) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);)
     if (line.starts_with(key))
-      return std::stoull(line.substr(key.size())) * 1024;
+      return std::stoull(line.substr(key.size()));
   return std::nullopt;
+}
+
+/// Reads a line such as "MemAvailable: 123 kB".
+std::optional<uint64_t> readKilobytes(const char *path, std::string_view key) {
+  std::optional<uint64_t> kilobytes = readField(path, key);
+  return kilobytes ? std::optional(*kilobytes * 1024) : std::nullopt;
 }
 
 /// The folders of this process's cgroup and its ancestors, any of which may
@@ -54,6 +60,30 @@ std::vector<fs::path> cgroupFolders(const std::string &controller) {
       folders.push_back(folders.back() / part);
   }
   return folders;
+}
+
+/// The bytes of a cgroup that the kernel cannot drop, as it can cached files.
+int64_t pinnedBytesOf(const fs::path &cgroup) {
+  auto read = [&](std::string_view version1, std::string_view version2) {
+    fs::path path = cgroup / "memory.stat";
+    return readField(path, version1)
+        .value_or(readField(path, version2).value_or(0));
+  };
+  return read("total_rss ", "anon ") + read("total_shmem ", "shmem ");
+}
+
+std::optional<uint64_t> memoryWithinLimits(bool lessPinned) {
+  std::optional<uint64_t> bytes =
+      readKilobytes("/proc/meminfo", "MemAvailable:");
+  if (!bytes)
+    return std::nullopt;
+  for (const fs::path &folder : cgroupFolders("memory"))
+    for (const char *name : {"memory.max", "memory.limit_in_bytes"})
+      if (std::optional<int64_t> limit = readNumber(folder / name)) {
+        int64_t left = *limit - (lessPinned ? pinnedBytesOf(folder) : 0);
+        bytes = std::min<uint64_t>(*bytes, std::max<int64_t>(left, 0));
+      }
+  return *bytes + readKilobytes("/proc/meminfo", "SwapFree:").value_or(0);
 }
 
 } // namespace
@@ -118,15 +148,11 @@ void pinToCpus(std::span<const int> cpus) {
 }
 
 std::optional<uint64_t> availableMemoryBytes() {
-  std::optional<uint64_t> bytes =
-      readKilobytes("/proc/meminfo", "MemAvailable:");
-  if (!bytes)
-    return std::nullopt;
-  for (const fs::path &folder : cgroupFolders("memory"))
-    for (const char *name : {"memory.max", "memory.limit_in_bytes"})
-      if (std::optional<int64_t> limit = readNumber(folder / name))
-        bytes = std::min<uint64_t>(*bytes, *limit);
-  return *bytes + readKilobytes("/proc/meminfo", "SwapFree:").value_or(0);
+  return memoryWithinLimits(/*lessPinned=*/false);
+}
+
+std::optional<uint64_t> spareMemoryBytes() {
+  return memoryWithinLimits(/*lessPinned=*/true);
 }
 
 uint64_t peakResidentBytes() {

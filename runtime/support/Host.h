@@ -26,6 +26,9 @@ void pinToCpus(std::span<const int> cpus);
 /// The memory that can be had without a process being killed, if known.
 std::optional<uint64_t> availableMemoryBytes();
 
+/// Likewise, but less what its container holds already: what can be added.
+std::optional<uint64_t> spareMemoryBytes();
+
 /// The most memory this process has had resident since it was forked.
 uint64_t peakResidentBytes();
 

@@ -21,6 +21,9 @@ public:
   /// It may outlive the pool.
   Mapping take(size_t size);
 
+  [[nodiscard]] const File &memory() const { return file; }
+  [[nodiscard]] uint64_t bytesTaken() const { return used; }
+
 private:
   File file;
   bool isCreator;

@@ -1,5 +1,6 @@
 #include "runtime/transport/SharedLinks.h"
 
+#include "runtime/experts/ExpertLayers.h"
 #include "runtime/support/SharedPool.h"
 #include "runtime/transport/SharedMemory.h"
 
@@ -10,6 +11,10 @@ SharedLinks::SharedLinks(const fb::ArtifactT &artifact, const fb::EntryT &entry,
     : grid(artifact), staging(grid.rankCount(), pool) {
   if (grid.stageCount() > 1)
     betweenStages.emplace(artifact, entry, stressSeed, pool);
+  if (hasExperts(entry)) {
+    std::optional<SharedPool> own;
+    heap.emplace(pool ? *pool : own.emplace());
+  }
 }
 
 std::unique_ptr<SharedLinks>
@@ -33,7 +38,8 @@ SharedLinks::amongPeers(const Peers &peers, const fb::ArtifactT &artifact,
 std::unique_ptr<Transport>
 SharedLinks::createTransport(int rank, WaitPolicy policy) const {
   return createSharedMemoryTransport(staging, grid, rank, policy,
-                                     betweenStages ? &*betweenStages : nullptr);
+                                     betweenStages ? &*betweenStages : nullptr,
+                                     heap ? &*heap : nullptr);
 }
 
 } // namespace hpc

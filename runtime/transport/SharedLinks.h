@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/support/SharedHeap.h"
 #include "runtime/transport/Peers.h"
 #include "runtime/transport/StageLinks.h"
 
@@ -27,6 +28,8 @@ private:
   RankGrid grid;
   Staging staging;
   std::optional<StageLinks> betweenStages;
+  /// Only if there are experts.
+  std::optional<SharedHeap> heap;
 };
 
 } // namespace hpc

@@ -3,6 +3,7 @@
 // its place; a rank's own share never passes through a slot.
 #include "runtime/transport/SharedMemory.h"
 
+#include "runtime/experts/SharedRows.h"
 #include "runtime/transport/Labels.h"
 #include "runtime/transport/Pieces.h"
 #include "runtime/transport/Reduce.h"
@@ -172,8 +173,9 @@ private:
 class SharedMemoryTransport final : public Transport {
 public:
   SharedMemoryTransport(const Staging &staging, const RankGrid &grid, int rank,
-                        WaitPolicy policy, const StageLinks *links)
-      : grid(grid), rank(rank), links(links),
+                        WaitPolicy policy, const StageLinks *links,
+                        const SharedHeap *heap)
+      : grid(grid), rank(rank), links(links), heap(heap),
         waiter(staging.notices(), grid, rank, policy),
         withStage(staging, rank, waiter), everyone(grid.allRanks()) {
     if (links)
@@ -223,6 +225,12 @@ public:
         });
   }
 
+  std::unique_ptr<RowLink> linkExperts(std::span<const int> axes) override {
+    if (!heap)
+      return nullptr;
+    return createSharedRows(*heap, waiter, grid.group(axes, rank), rank, sent);
+  }
+
   void barrier(std::string_view label) override { meet({label}); }
   void awaitAll() override { meet({.hasTimeout = false}); }
   void showAlive() override { waiter.showAlive(); }
@@ -256,6 +264,7 @@ private:
   RankGrid grid;
   int rank;
   const StageLinks *links;
+  const SharedHeap *heap;
   Waiter waiter;
   Exchange withStage;
   std::optional<Exchange> acrossStages;
@@ -272,9 +281,9 @@ private:
 std::unique_ptr<Transport>
 createSharedMemoryTransport(const Staging &staging, const RankGrid &grid,
                             int rank, WaitPolicy policy,
-                            const StageLinks *links) {
+                            const StageLinks *links, const SharedHeap *heap) {
   return std::make_unique<SharedMemoryTransport>(staging, grid, rank, policy,
-                                                 links);
+                                                 links, heap);
 }
 
 } // namespace hpc

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/experts/RowLink.h"
 #include "runtime/kernels/Device.h"
 
 #include <chrono>
@@ -55,6 +56,12 @@ public:
   [[nodiscard]] virtual uint64_t bytesSent() const = 0;
   /// All the time that its sends and receives have waited for another stage.
   [[nodiscard]] virtual std::chrono::nanoseconds timeIdle() const = 0;
+
+  /// For mixtures of experts on CPUs, among the ranks that differ only along
+  /// `axes`. Null if it has none. The link must not outlive the transport.
+  virtual std::unique_ptr<RowLink> linkExperts(std::span<const int> /*axes*/) {
+    return nullptr;
+  }
 };
 
 } // namespace hpc

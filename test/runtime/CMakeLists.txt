@@ -1,7 +1,8 @@
 find_package(GTest CONFIG REQUIRED GLOBAL)
 include(GoogleTest)
 
-add_library(hpc_transport_cases STATIC TransportCases.cpp)
+add_library(hpc_transport_cases STATIC TransportCases.cpp
+                                       experts/ExchangeCases.cpp)
 target_link_libraries(hpc_transport_cases PUBLIC hpc_ranks)
 target_compile_options(hpc_transport_cases PRIVATE -Og)
 
@@ -9,7 +10,8 @@ add_executable(
   hpc-runtime-test ArtifactTest.cpp FilesTest.cpp Fixtures.cpp LauncherTest.cpp
                    RunTest.cpp TransportTest.cpp)
 target_sources(hpc-runtime-test PRIVATE data/BatchesTest.cpp
-                                        data/FormatsTest.cpp)
+                                        data/FormatsTest.cpp
+                                        experts/ExchangeTest.cpp)
 target_link_libraries(hpc-runtime-test PRIVATE hpc_runtime GTest::gmock
                                                GTest::gtest_main)
 target_link_libraries(hpc-runtime-test PRIVATE hpc_transport_cases)

@@ -3,6 +3,7 @@
 #include "runtime/support/Plugin.h"
 #include "runtime/transport/Rendezvous.h"
 #include "test/runtime/TransportCases.h"
+#include "test/runtime/experts/ExchangeCases.h"
 
 #include <csignal>
 #include <thread>
@@ -78,6 +79,12 @@ void runAllCases(const MpiJob &job) {
 void runScenario(const MpiJob &job, std::string_view scenario) {
   if (scenario == "all")
     return runAllCases(job);
+  if (scenario == "experts")
+    return job.on({2, 2}, 1, [](const Rank &rank) {
+      checkRoutings(rank);
+      checkGrowth(rank);
+      checkScarceMemory(rank);
+    });
   job.on({2, 2}, 1, [&](const Rank &rank) {
     // A long wait is no failure while all ranks live.
     if (scenario == "stopped" && rank.index == 3)
@@ -85,7 +92,10 @@ void runScenario(const MpiJob &job, std::string_view scenario) {
     rank.transport.awaitAll();
     if (rank.index == 0)
       fmt::println(stderr, "all ranks met");
-    if (scenario == "busy") {
+    if (scenario == "late owner") {
+      exchangeWithLateOwner(
+          rank, [&] { std::this_thread::sleep_for(100 * job.timeout); });
+    } else if (scenario == "busy") {
       if (rank.index == 3)
         std::this_thread::sleep_for(100 * job.timeout);
       reduceAlongEachAxis(rank);

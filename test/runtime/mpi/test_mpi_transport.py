@@ -1,5 +1,7 @@
 """The MPI plug-in on its own, over TCP. MpiCases.cpp has the scenarios."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from launchers import MPIRUN, ON_LOOPBACK, finish, start
 
@@ -18,16 +20,24 @@ def test_passes_the_cases_of_every_transport():
     assert status == 0, text
 
 
-@pytest.mark.parametrize(
-    ("scenario", "ending"),
-    [
-        ("busy", "the test's collective; if it is only slow"),
-        ("stopped", "the wait for all ranks; no sign of life"),
-    ],
-)
-def test_names_the_late_rank_and_not_those_waiting_for_it(scenario, ending):
-    status, text = run_scenario(4, scenario, 2)
-    assert status == 1, text
-    assert "all ranks met" in text
-    expected = f"timed out after 2 s waiting for rank 3 in {ending}"
-    assert text.count(expected) == text.count("timed out") == 3, text
+def test_carries_the_rows_of_experts():
+    status, text = run_scenario(4, "experts", 60)
+    assert status == 0, text
+
+
+ENDINGS = {
+    "busy": "the test's collective; if it is only slow",
+    "late owner": "the test's exchange; if it is only slow",
+    "stopped": "the wait for all ranks; no sign of life",
+}
+
+
+def test_names_the_late_rank_and_not_those_waiting_for_it():
+    # They mostly sleep, so they run at once.
+    with ThreadPoolExecutor() as pool:
+        ends = list(pool.map(lambda scenario: run_scenario(4, scenario, 2), ENDINGS))
+    for ending, (status, text) in zip(ENDINGS.values(), ends, strict=True):
+        assert status == 1, text
+        assert "all ranks met" in text
+        expected = f"timed out after 2 s waiting for rank 3 in {ending}"
+        assert text.count(expected) == text.count("timed out") == 3, text
