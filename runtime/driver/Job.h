@@ -111,12 +111,16 @@ public:
   }
 
   /// A collective that writes and checks the outputs in the arena.
-  void deliverOutputs();
+  void deliverOutputsTogether();
+  /// A forked rank's part of that, with no wait for the others.
+  void deliverOutputs() const;
   /// The rank's last act, so that its peak covers all else.
   void recordUsage() const;
 
 private:
   static std::unique_ptr<Accelerator> openGpu(const Job &job, int index);
+  /// Checks this rank's pieces of the outputs, and gives them to `write`.
+  void visitOutputs(const ResultFiles::OutputSink &write) const;
 
   const Job &job;
   RankUsage &usage;
@@ -126,7 +130,7 @@ private:
 
 public:
   const int index;
-  Transport *const transport;
+  const std::unique_ptr<Transport> transport;
   Executor executor;
   Team team;
 };

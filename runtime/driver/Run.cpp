@@ -3,6 +3,7 @@
 #include "runtime/artifact/Describe.h"
 #include "runtime/driver/Agreement.h"
 #include "runtime/driver/Job.h"
+#include "runtime/driver/SelectEntry.h"
 #include "runtime/driver/TrainingFlags.h"
 #include "runtime/driver/TrainingRun.h"
 #include "runtime/launcher/OtherLaunchers.h"
@@ -26,7 +27,7 @@ void runForwardRank(const Job &job, int index) {
     rank.measureStep(step,
                      [&](auto timeline) { rank.executor.step(timeline); });
   }
-  rank.deliverOutputs();
+  rank.deliverOutputsTogether();
   rank.recordUsage();
 }
 
@@ -55,6 +56,8 @@ void runWith(const Peers &peers, const RunOptions &options) {
     requireWiringPossible(*artifact, options.transport, peers);
     artifact->requireRunnableHere();
     refuseFlagsThatDoNotApply(options, *artifact->table().entries.front());
+    if (options.inputs && !options.data)
+      fitToInputs(*artifact, *options.inputs);
     feed.emplace(options, *artifact);
   });
   requireSameRun(peers, options, *artifact, *feed);

@@ -124,7 +124,7 @@ private:
                   rank.index)(step);
     rank.poison(*rank.executor.evaluation());
     trainer.evaluate();
-    rank.deliverOutputs();
+    rank.deliverOutputsTogether();
     rank.executor.trimArena();
     fillInputs(step);
   }
@@ -163,7 +163,7 @@ private:
     const ResultFiles &results = job.results;
     bool isComplete = stepsDone() >= totalSteps;
     if (isComplete && !evaluationOf(job.entry))
-      rank.deliverOutputs();
+      rank.deliverOutputsTogether();
     if (isComplete && results.gradients)
       results.gradients->write(rank.executor, team);
     if (!results.weights || (!isComplete && stepsSaved == stepsDone()))

@@ -20,8 +20,9 @@ void requireWiringPossible(const ArtifactFile &artifact, TransportKind asked,
 
 /// One rank's transport, and what that stands on.
 struct Connection {
-  [[nodiscard]] Transport &transport() const {
-    return betweenGpus ? *betweenGpus : *betweenHosts;
+  /// It must not outlive the rest.
+  [[nodiscard]] std::unique_ptr<Transport> takeTransport() {
+    return std::move(betweenGpus ? betweenGpus : betweenHosts);
   }
 
   std::shared_ptr<const SharedLinks> links;

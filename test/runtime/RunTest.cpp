@@ -1,5 +1,6 @@
 #include "runtime/driver/Run.h"
 #include "runtime/driver/FindWeights.h"
+#include "runtime/driver/Job.h"
 #include "runtime/executor/Executor.h"
 #include "runtime/launcher/Launcher.h"
 #include "runtime/support/Shape.h"
@@ -52,6 +53,25 @@ TEST_F(Running, PassesValuesBetweenStages) {
   model.splitIntoStages();
   model.write(options.artifact);
   expectRightResult();
+}
+
+TEST_F(Running, LetsForkedRanksDeliverOneByOne) {
+  static_assert(std::is_move_assignable_v<StopRequest>);
+  model.splitIntoStages();
+  model.write(options.artifact);
+  ArtifactFile artifact(options.artifact);
+  Feed feed(options, artifact);
+  Job job(options, artifact, feed, {});
+  job.launch([&](int index) {
+    JobRank rank(job, index);
+    feed.bind(rank.executor.stage(), rank.executor, index)(/*step=*/1);
+    rank.start();
+    rank.executor.step();
+    if (job.grid.stageOf(index) == 1)
+      std::as_const(rank).deliverOutputs();
+  });
+  job.conclude();
+  EXPECT_EQ(loadFloats(path("out"), "y").values, model.expected().values);
 }
 
 TEST_F(Running, NoticesReplicasThatDrift) {
