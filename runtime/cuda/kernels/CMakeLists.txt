@@ -33,11 +33,18 @@ target_compile_definitions(hpc_cuda_image PRIVATE HPC_FATBIN="${fatbin}")
 set_target_properties(hpc_cuda_image PROPERTIES HPC_PTXAS_REPORT ${report})
 hpc_add_cuda_kernels(
   CheckRange.cu Copy.cu ScatterAdd.cu Update.cu attention/Backward.cu
-  attention/Forward.cu attention/Preparations.cu)
+  attention/Forward.cu attention/Preparations.cu experts/Products.cu
+  experts/Routing.cu)
 
 add_library(
-  hpc_cuda_kernels STATIC Copy.cpp Streaming.cpp attention/AttentionKernels.cpp
-                          attention/OwnAttention.cpp)
+  hpc_cuda_kernels STATIC
+  Copy.cpp
+  Streaming.cpp
+  attention/AttentionKernels.cpp
+  attention/OwnAttention.cpp
+  experts/ExpertProducts.cpp
+  experts/LocalExperts.cpp
+  experts/SlotRouter.cpp)
 target_link_libraries(hpc_cuda_kernels PUBLIC hpc_artifact hpc_cuda_image)
 target_compile_options(hpc_cuda_kernels PRIVATE -O1)
 set_target_properties(hpc_cuda_kernels PROPERTIES UNITY_BUILD ON

@@ -45,6 +45,15 @@ __device__ __forceinline__ T narrow(float value) {
     return value;
 }
 
+template <typename T, int Count>
+__device__ __forceinline__ Vector<T, Count>
+narrow(const Vector<float, Count> &values) {
+  Vector<T, Count> narrowed;
+  for (int i = 0; i < Count; ++i)
+    narrowed.at[i] = narrow<T>(values.at[i]);
+  return narrowed;
+}
+
 /// This thread's index in the grid, and their number.
 __device__ __forceinline__ int64_t gridThread() {
   return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;

@@ -41,6 +41,11 @@ std::unique_ptr<Kernel> prepareCollect(Launcher &launcher,
                                        const TensorView &input,
                                        const TensorView &out, int dim);
 
+/// A Moe or a MoeBackward whose group is this rank alone. Unless `tally` is
+/// null, each run adds there the rows of each expert, and one to a last entry.
+std::unique_ptr<Kernel> prepareExperts(Launcher &launcher,
+                                       const ExpertCall &call, int64_t *tally);
+
 /// Copies between views of one shape and any strides. Their types are the same,
 /// or f32 and bf16 in either order.
 class Copy : public Kernel {

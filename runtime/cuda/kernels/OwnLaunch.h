@@ -41,8 +41,16 @@ public:
   }
 
   void operator()(const Parameters &parameters) const {
-    if (kernel)
-      launcher.launch(kernel, shape, &parameters);
+    (*this)(parameters, shape.blocks);
+  }
+
+  /// With another grid, of a kernel that was given some blocks at first.
+  void operator()(const Parameters &parameters, int64_t blocks) const {
+    if (blocks != 0)
+      launcher.launch(
+          kernel,
+          {static_cast<uint32_t>(blocks), shape.threads, shape.sharedBytes},
+          &parameters);
   }
 
 private:

@@ -6,6 +6,7 @@
 
 namespace hpc::cuda {
 
+constexpr int warpLanes = 32;
 constexpr int streamingThreads = 256;
 /// The f32 elements in a 16-byte access.
 constexpr int vectorFloats = 4;

@@ -34,6 +34,13 @@ __device__ __forceinline__ float powerOfTwo(float exponent) {
   return power;
 }
 
+/// Within one unit in the last place; zero in place of a denormal.
+__device__ __forceinline__ float reciprocal(float value) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
+  return inverse;
+}
+
 /// The whole warp must call this, and the three that follow.
 template <typename T>
 __device__ __forceinline__ T shuffleXor(T value, int laneMask) {

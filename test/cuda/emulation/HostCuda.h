@@ -62,6 +62,10 @@ inline float powerOfTwo(float exponent) {
   return exponent < -126 ? 0 : std::exp2(exponent);
 }
 
+inline float reciprocal(float value) {
+  return std::abs(value) > 0x1p126F ? std::copysign(0.0F, value) : 1 / value;
+}
+
 template <typename T>
 T shuffleXor(T value, int laneMask, int line = __builtin_LINE()) {
   return std::bit_cast<T>(emulation::shuffle(

@@ -1,8 +1,9 @@
 add_executable(cuda-kernels-test EmulatedDevice.cpp EmulationTest.cpp
-                                 OwnKernelsTest.cpp)
+                                 GpuExpertsTest.cpp OwnKernelsTest.cpp)
 target_link_libraries(
-  cuda-kernels-test PRIVATE kernel-cases hpc_cuda_kernels hpc_emulated_kernels
-                            hpc_malloc_hooks GTest::gtest_main)
+  cuda-kernels-test
+  PRIVATE kernel-cases expert-cases hpc_cuda_kernels hpc_emulated_kernels
+          hpc_malloc_hooks GTest::gtest_main)
 target_compile_options(cuda-kernels-test PRIVATE -O0)
 set_target_properties(cuda-kernels-test PROPERTIES UNITY_BUILD ON)
 

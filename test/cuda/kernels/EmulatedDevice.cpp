@@ -25,9 +25,15 @@ void EmulatedLauncher::launch(CUfunc_st *kernel, const cuda::LaunchShape &shape,
                     shape.sharedBytes, &only);
 }
 
+static std::shared_ptr<void> allocateGuarded(size_t bytes) {
+  auto memory = std::make_shared<Tensor>(
+      DType::U8, Shape{static_cast<int64_t>(roundUp(bytes, 256))});
+  return {memory, memory->view.data};
+}
+
 void EmulatedLauncher::reserveScratch(size_t bytes) {
   scratchBytes = std::max(scratchBytes, bytes);
-  scratchMemory = allocate(scratchBytes);
+  scratchMemory = allocateGuarded(scratchBytes);
 }
 
 void EmulatedLauncher::poisonScratch() {
@@ -35,9 +41,10 @@ void EmulatedLauncher::poisonScratch() {
 }
 
 std::shared_ptr<void> EmulatedLauncher::allocate(size_t bytes) {
-  auto memory = std::make_shared<Tensor>(
-      DType::U8, Shape{static_cast<int64_t>(roundUp(bytes, 256))});
-  return {memory, memory->view.data};
+  std::shared_ptr<void> memory = allocateGuarded(bytes);
+  return {memory.get(), [memory](void *) {
+            EXPECT_EQ(std::uncaught_exceptions(), 0) << "a GPU would leak this";
+          }};
 }
 
 void EmulatedLauncher::upload(void *to, const void *from, size_t bytes) {
@@ -87,6 +94,9 @@ public:
           settings = cuda::updateSettingsFor(step);
           update->run();
         });
+  }
+  Prepared prepareExperts(const ExpertCall &call) override {
+    return cuda::prepareExperts(launcher, call, /*tally=*/nullptr);
   }
   void setMicrobatch(int64_t index) override {
     launcher.microbatchIndex = index;

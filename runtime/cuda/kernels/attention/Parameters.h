@@ -6,11 +6,12 @@
 // columns.
 #pragma once
 
+#include "runtime/cuda/kernels/Parameters.h"
+
 #include <cstdint>
 
 namespace hpc::cuda {
 
-constexpr int warpLanes = 32;
 constexpr int tileRows = 64;
 constexpr int attentionThreads = 128;
 constexpr int attentionWarps = attentionThreads / warpLanes;

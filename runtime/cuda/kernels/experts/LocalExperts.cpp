@@ -1,0 +1,60 @@
+// A mixture of experts whose rows stay on this GPU. The host never learns the
+// counts, so grids and scratch memory are sized for all slots being in use.
+#include "runtime/cuda/kernels/Kernels.h"
+#include "runtime/cuda/kernels/experts/ExpertProducts.h"
+#include "runtime/cuda/kernels/experts/SlotRouter.h"
+
+namespace hpc::cuda {
+namespace {
+
+class LocalExperts final : public Kernel {
+public:
+  LocalExperts(Launcher &launcher, ExpertCall bound, int64_t *tally)
+      : launcher(launcher), call(std::move(bound)), tally(tally),
+        router(launcher, call, /*ranks=*/1),
+        products(launcher, call, call.slots()) {
+    ScratchCutter measure;
+    cut(measure);
+    launcher.reserveScratch(measure.bytes());
+  }
+
+  void run() override {
+    ScratchCutter scratch(launcher.scratch());
+    auto [sorted, rows] = cut(scratch);
+    router.sort(sorted, rows.tiles, tally);
+    products.compute(rows, rows.tiles, call.slots());
+    router.combine(sorted, rows.results, rows.dots);
+    products.learn(rows);
+  }
+
+private:
+  std::pair<SortSlotsParameters, ExpertRows> cut(ScratchCutter &cutter) const {
+    SortSlotsParameters sorted = router.cut(cutter);
+    ExpertRows rows = products.cut(cutter, call.slots());
+    rows.x = call.x.data;
+    rows.dy = call.dy.data;
+    rows.places = sorted.tokenOfRow;
+    rows.weights = static_cast<const float *>(call.weights.data);
+    rows.weightPlaces = sorted.slotOfRow;
+    rows.starts = sorted.starts;
+    rows.dots = cutter.take<float>(call.slots() * dotsInRow(call));
+    rows.results =
+        cutter.take(call.slots() * call.hidden() * sizeOf(call.x.dtype));
+    return {sorted, rows};
+  }
+
+  Launcher &launcher;
+  const ExpertCall call;
+  int64_t *tally;
+  SlotRouter router;
+  ExpertProducts products;
+};
+
+} // namespace
+
+std::unique_ptr<Kernel> prepareExperts(Launcher &launcher,
+                                       const ExpertCall &call, int64_t *tally) {
+  return std::make_unique<LocalExperts>(launcher, call, tally);
+}
+
+} // namespace hpc::cuda

@@ -1,0 +1,188 @@
+// The parameters of the kernels for a mixture of experts, as both the host and
+// the GPU see them. Artifact.fbs has the letters. A row is a slot that is not
+// empty, and rows are numbered by expert.
+#pragma once
+
+#include "runtime/cuda/kernels/Parameters.h"
+
+namespace hpc::cuda {
+
+/// A block makes 128 x 128 sums with four warps. At 64 x 64 for each, a value
+/// from shared memory serves at least four mma, and two blocks still fit into a
+/// multiprocessor's registers.
+constexpr int productLines = 128;
+constexpr int productThreads = 128;
+/// The steps along the depth that are in shared memory, or on their way there.
+constexpr int productStages = 4;
+/// A step takes 64 bytes of each line. With 16 more, eight lines fall into
+/// different banks.
+constexpr int stepBytes = 64;
+constexpr int chunkBytes = 16;
+constexpr int productTileBytes = productLines * (stepBytes + chunkBytes);
+/// 80 KiB, of which an sm_80 multiprocessor holds two.
+constexpr int productSharedBytes = productStages * 2 * productTileBytes;
+
+/// At most productLines rows of one expert; perhaps none.
+struct RowTile {
+  int32_t expert, begin, end;
+};
+
+/// A matrix of lines by depth. A product sums over the depth, for each pair of
+/// a line on its left and one on its right.
+struct Factor {
+  const void *data;
+  int64_t expertStride, lineStride, depthStride;
+  /// For a factor that is made of rows: where each lies. Null if in order.
+  const int32_t *places;
+  bool isF32;
+};
+
+enum class Loading : uint8_t {
+  /// Aligned chunks of the product's type.
+  Async,
+  /// Aligned chunks of f32, for a product in bf16. Only on the right.
+  Rounding,
+  ByElement,
+};
+
+struct ProductSide {
+  Factor parts[2];
+  Loading loading;
+  /// A tile has half of its lines from each part.
+  bool isPaired;
+};
+
+/// h = (u + shift) g sigmoid(slope g), once g and u are limited.
+struct Activation {
+  float slope, shift, limit;
+};
+
+/// F32 [E, I], or null.
+template <typename Float>
+struct Bias {
+  Float *data;
+  int64_t expertStride, stride;
+};
+
+/// What becomes of a tile of sums.
+enum class Finish : uint8_t {
+  /// They go to `results`.
+  Store,
+  /// They are g and u. Writes `h`, and `kept`.
+  Activate,
+  /// They are g and u. Writes to `gu` those that are not kept.
+  Restore,
+  /// They are the gradient of h. Writes the gradients of g and u to `gu`, the
+  /// weighted h to `h`, and `dots`.
+  Differentiate,
+};
+
+/// Rows times their experts' weights.
+struct RowProductParameters {
+  ProductSide left, right;
+  const RowTile *tiles;
+  /// With two terms, each part of the left is multiplied by that of the right.
+  int32_t terms, depth;
+  /// H for Store, and otherwise I.
+  int32_t columns, columnTiles;
+  Finish finish;
+  /// Whether all that `finish` touches can be taken four elements at a time.
+  bool vectorised;
+  /// Whether g and u alternate, on the right and in `gu`; never in `kept`.
+  bool interleaved;
+
+  /// [rows, H], at `resultPlaces` like `dots`.
+  void *results;
+  const int32_t *resultPlaces;
+  /// [rows, I], [rows, 2 I] and [keptRows, 2 I].
+  void *h, *gu, *kept;
+  int32_t keptRows;
+  Activation activation;
+  Bias<const float> gateBias, upBias;
+  const float *weights;
+  const int32_t *weightPlaces;
+  /// [rows, columnTiles]: each tile's part of the routing weight's gradient.
+  float *dots;
+};
+
+/// For each expert, a product whose depth is that expert's rows.
+struct WeightGradientParameters {
+  ProductSide left, right;
+  const int32_t *starts;
+  int32_t lines, columns, lineTiles, columnTiles;
+  float *out;
+  int64_t expertStride, lineStride, columnStride;
+  bool accumulates, vectorised;
+};
+
+struct BiasGradientParameters {
+  /// Its lines are the bias's columns, and its depth the rows.
+  Factor terms;
+  const int32_t *starts;
+  Bias<float> out;
+  int64_t experts, columns;
+  bool accumulates;
+};
+
+/// The slots that one block counts.
+constexpr int slotChunk = streamingThreads;
+
+struct SortSlotsParameters {
+  Integers ids;
+  int32_t experts, chunks, topK;
+  /// [experts, chunks]: an expert's slots in a chunk, and later before it.
+  int32_t *chunkCounts;
+  /// One for each expert; and where its rows begin, with a last for their end.
+  int32_t *counts, *starts;
+  /// -1 for an empty slot.
+  int32_t *rowOfSlot;
+  int32_t *slotOfRow, *tokenOfRow;
+};
+
+struct ListTilesParameters {
+  const int32_t *counts;
+  int32_t *starts;
+  /// Null if only the starts are wanted. Spare ones are left empty.
+  RowTile *tiles;
+  /// Unless it is null, the counts are added to it, and one to a last entry.
+  int64_t *tally;
+  int32_t experts, tileCount;
+};
+
+/// Rows that follow each other, both in their order and where they lie.
+struct RowRun {
+  int32_t firstRow, firstPlace, count;
+};
+
+struct ListPlacesParameters {
+  const RowRun *runs;
+  int32_t *places;
+};
+
+/// Copies to each row what its slot has in `from`.
+struct SpreadParameters {
+  const void *from;
+  void *to;
+  const int32_t *rowOfSlot;
+  int64_t slots, bytes;
+  /// The neighbouring slots that share those bytes.
+  int32_t sharers;
+  bool vectorised;
+};
+
+struct CombineParameters {
+  const void *results;
+  const int32_t *rowOfSlot;
+  /// Null in the backward pass, whose results are weighted already.
+  const float *weights;
+  void *out;
+  int64_t tokens;
+  int32_t topK, hidden;
+  bool resultsAreBf16, outIsBf16, vectorised;
+  /// In the backward pass, each row's dots add up to its slot's gradient.
+  const float *dots;
+  float *dWeights;
+  int32_t dotsInRow;
+};
+
+} // namespace hpc::cuda
