@@ -9,6 +9,7 @@ hpc_mlir_library(hpc_compiler
   Pipeline.cpp
   Plan.cpp
   Ptx.cpp
+  RowRange.cpp
   Serialize.cpp
   SerializeOrder.cpp)
 target_link_libraries(hpc_compiler

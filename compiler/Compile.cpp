@@ -8,6 +8,8 @@
 #include "compiler/Serialize.h"
 #include "dialects/hpc/Ops.h"
 #include "passes/Passes.h"
+#include "passes/memory/BlockBuffers.h"
+#include "runtime/artifact/Varying.h"
 #include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
@@ -114,9 +116,44 @@ std::string writeArtifact(ArtifactWriter &writer, const ImportedModel &model,
                      embed ? "" : "; run it with --weights");
 }
 
-} // namespace
+/// The plan turned out not to suit a varying number of rows.
+class RowsMustBeFixed : public Error {
+public:
+  using Error::Error;
+};
 
-void compile(const CompileOptions &options) {
+RowBlocks rowBlocksFor(const CompileOptions &options) {
+  // Up to a block of dead rows is computed in vain, and generated kernels are
+  // called for each block. A GPU has more to spare, and pays more for a call.
+  RowBlocks blocks{options.dp * options.dpShard,
+                   options.backend == Backend::Cuda ? 512 : 64};
+  if (options.train)
+    blocks.obstacle = "--train needs fixed shapes";
+  else if (options.pp > 1 || options.microbatches > 1)
+    blocks.obstacle = "--pp and --microbatches need fixed shapes";
+  return blocks;
+}
+
+void requireRepeatableBlocks(mlir::ModuleOp module) {
+  for (auto function : module.getOps<mlir::func::FuncOp>())
+    if (hasVaryingRows(function))
+      if (std::string obstacle = findBlockObstacle(function); !obstacle.empty())
+        throw RowsMustBeFixed("{}", obstacle);
+}
+
+std::string summarizeRows(const ImportedModel &model, const Plan &plan) {
+  if (!model.whyRowsAreFixed.empty())
+    return fmt::format("note: dimension 0 is dynamic, but keeps the example's "
+                       "size: {}\n",
+                       model.whyRowsAreFixed);
+  return plan.varying
+             ? fmt::format("it takes {}\n", describeRange(*plan.varying))
+             : "";
+}
+
+/// Sets `varies` as soon as it has a function whose rows vary.
+void compileWith(const CompileOptions &options, const RowBlocks &blocks,
+                 bool &varies) {
   // A path that cannot be written is refused before any work.
   std::optional<ArtifactWriter> artifact;
   std::optional<AtomicFile> emitted;
@@ -135,7 +172,9 @@ void compile(const CompileOptions &options) {
   context.printOpOnDiagnostic(false);
   const Diagnostics diagnostics(context);
   const ImportedModel model =
-      importModel(context, options.model, options.examples);
+      importModel(context, options.model, options.examples, blocks);
+  varies =
+      model.weights && hasVaryingRows(&model.module.get().getBody()->back());
   warnAboutModel(model, options);
 
   Stage last = options.emit.value_or(Stage::Exec);
@@ -159,12 +198,14 @@ void compile(const CompileOptions &options) {
 
   std::string summary;
   if (last >= Stage::Exec) {
+    requireRepeatableBlocks(*model.module);
     const Plan plan(*model.module, options);
     warnAboutPlan(plan, options);
     if (planFile)
       planFile->append(plan.toJson());
     if (artifact)
-      summary = writeArtifact(*artifact, model, plan, options, diagnostics);
+      summary = writeArtifact(*artifact, model, plan, options, diagnostics) +
+                summarizeRows(model, plan);
   }
   // The output comes last, so that it is there only if all went well.
   if (planFile)
@@ -174,6 +215,23 @@ void compile(const CompileOptions &options) {
   if (artifact)
     artifact->commit();
   fmt::print(options.plan == standardOutput ? stderr : stdout, "{}", summary);
+}
+
+} // namespace
+
+void compile(const CompileOptions &options) {
+  RowBlocks blocks = rowBlocksFor(options);
+  bool varies = false;
+  try {
+    return compileWith(options, blocks, varies);
+  } catch (const Error &error) {
+    // The examples' own shapes may compile all the same.
+    if (!varies || (options.examples.empty() &&
+                    !dynamic_cast<const RowsMustBeFixed *>(&error)))
+      throw;
+    blocks.obstacle = error.what();
+  }
+  compileWith(options, blocks, varies);
 }
 
 } // namespace hpc

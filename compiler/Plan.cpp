@@ -1,9 +1,13 @@
 #include "compiler/Plan.h"
 
+#include "compiler/RowRange.h"
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Marks.h"
 #include "dialects/hpc/Ops.h"
+#include "dialects/hpc/Varying.h"
 #include "passes/pipeline/Parts.h"
+#include "runtime/artifact/Varying.h"
+#include "runtime/experts/Capacity.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -40,22 +44,16 @@ Plan::Parameter describeParameter(ArrayRef<WeightOp> windows) {
   return parameter;
 }
 
-/// The rows that a rank can receive at first, and those that come back to it.
-int64_t exchangeBytesOf(exec::Call call, ArrayRef<int64_t> axes,
-                        const ExpertSettings &settings) {
+ExchangeRoom firstRoomOf(exec::Call call, ArrayRef<int64_t> axes,
+                         const ExpertSettings &settings) {
   auto tokens = cast<mlir::MemRefType>(call.getInputs()[0].getType());
-  const int64_t slots =
-      cast<mlir::MemRefType>(call.getInputs()[1].getType()).getNumElements();
-  const double factor =
-      settings.dispatch == ExpertDispatch::Pull
-          ? 1
-          : std::min(settings.capacityFactor,
-                     static_cast<double>(meshOf(call).sizeOf(axes)));
-  const auto received = static_cast<int64_t>(llvm::alignTo(
-      std::llround(std::ceil(factor * static_cast<double>(slots))),
-      ExpertSettings::tileUnit));
-  return (received + slots) * tokens.getDimSize(1) *
-         byteWidthOf(tokens.getElementType());
+  auto ids = cast<mlir::MemRefType>(call.getInputs()[1].getType());
+  const RowFormat format{tokens.getDimSize(1) *
+                             byteWidthOf(tokens.getElementType()),
+                         isa<exec::MoeBackwardOp>(call)};
+  return ExchangeRoom::atFirst(
+      ids.getNumElements(), format, meshOf(call).sizeOf(axes),
+      settings.dispatch == ExpertDispatch::Push, settings.capacityFactor);
 }
 
 } // namespace
@@ -74,8 +72,13 @@ Plan::Plan(mlir::ModuleOp module, const CompileOptions &options)
                   {"reduce_scatter", 0}} {
   if (MeshAttr mesh = meshOf(module))
     tp = productOf(mesh.getSizes()) / (dp * dpShard * microbatches);
-  for (auto function : module.getOps<mlir::func::FuncOp>())
-    addEntry(function, options.experts);
+  for (auto function : module.getOps<mlir::func::FuncOp>()) {
+    if (hasVaryingRows(function))
+      varying = describeRowRange(function);
+    // Where there are examples, the plan describes their shapes.
+    if (!hasVaryingRows(function) || hasVaryingRows(&module.getBody()->front()))
+      addEntry(function, options.experts);
+  }
   assignLayers(&module.getBody()->front());
 }
 
@@ -108,7 +111,7 @@ void Plan::addEntry(Operation *function, const ExpertSettings &settings) {
     // To the experts, and back.
     collectives["all_to_all"] += 2;
     exchange =
-        std::max(exchange, exchangeBytesOf(call, call.getAxes(), settings));
+        std::max(exchange, firstRoomOf(call, call.getAxes(), settings).bytes());
   };
   function->walk([&](Operation *op) {
     llvm::TypeSwitch<Operation *>(op).Case<exec::MoeOp, exec::MoeBackwardOp>(
@@ -140,7 +143,10 @@ void Plan::addEntry(Operation *function, const ExpertSettings &settings) {
   }
   if (isEvaluation)
     return;
-  const int64_t arena = exec::arenaBytesOf(function);
+  int64_t arena = exec::arenaBytesOf(function);
+  if (hasVaryingRows(function))
+    arena = static_cast<int64_t>(
+        arenaBytesFor(describeRowRange(function), arena, /*rows=*/0));
   PipelineStage &own = stages.at(stage);
   own.parameterValues = std::max(own.parameterValues, values);
   const int64_t peak = weights + state + arena + exchange;
@@ -176,6 +182,12 @@ std::string Plan::toJson() const {
                                     {"parameter_values", stage.parameterValues},
                                     {"peak_bytes", stage.peakBytes}});
   }
+  Json rows;
+  if (varying)
+    rows = {{"dimension", 0},
+            {"min", varying->min_rows},
+            {"max", varying->max_rows ? Json(*varying->max_rows) : Json()},
+            {"block_rows", varying->block_rows}};
   const Json plan{{"mesh",
                    {{"dp", dp},
                     {"dp_shard", dpShard},
@@ -188,6 +200,7 @@ std::string Plan::toJson() const {
                   {"microbatches", microbatches},
                   {"optimizer", optimizer.empty() ? Json() : Json(optimizer)},
                   {"pipeline", pipeline},
+                  {"varying_rows", rows},
                   {"parameters", byName},
                   {"collectives", collectives},
                   {"fallback_ops", fallbackOps},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/Options.h"
+#include "runtime/artifact/Artifact_generated.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/ADT/StringMap.h"
@@ -48,6 +49,8 @@ struct Plan {
   std::vector<Parameter> parameters;
   std::map<std::string, int64_t> collectives;
   std::vector<std::string> fallbackOps;
+  /// Set if an entry point takes a varying number of rows.
+  std::optional<fb::VaryingT> varying;
   /// Of the fullest rank, in the entry point that needs most.
   int64_t weightBytes = 0;
   int64_t optimizerBytes = 0;

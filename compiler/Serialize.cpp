@@ -1,8 +1,10 @@
 #include "compiler/Serialize.h"
 
+#include "compiler/RowRange.h"
 #include "compiler/SerializeOrder.h"
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Ops.h"
+#include "dialects/hpc/Varying.h"
 #include "passes/generate/GpuKernel.h"
 #include "runtime/support/DType.h"
 
@@ -225,6 +227,7 @@ private:
     entry->arena_bytes = exec::arenaBytesOf(function);
     addOps(function.front(), *entry);
     serializeOrder(function, *entry);
+    serializeRowRange(function, *entry);
     return entry;
   }
 
@@ -295,6 +298,9 @@ private:
       view->offset += buffer.getOffset().value_or(0);
       view->slots = static_cast<int32_t>(buffer.getSlots().value_or(1));
       view->slot_bytes = buffer.getStride().value_or(0);
+      view->block_bytes = blockBytesOf(buffer);
+      if (view->block_bytes > 0)
+        view->block_start = buffer.getOffset().value_or(0);
     } else {
       view->space = fb::Space::Weight;
       view->weight = weights.at(op.getSource());

@@ -17,6 +17,7 @@ hpc_mlir_library(hpc_passes
   generate/GpuThreads.cpp
   generate/KernelEmitter.cpp
   generate/LowerToNvvm.cpp
+  memory/BlockBuffers.cpp
   memory/Bufferize.cpp
   memory/InputUses.cpp
   memory/PlanMemory.cpp

@@ -32,7 +32,10 @@ add_library(
   rules/Random.cpp
   rules/Reductions.cpp
   rules/Routing.cpp
-  rules/Rules.cpp)
+  rules/Rules.cpp
+  DynamicRows.cpp
+  RowIndependence.cpp
+  VaryingRows.cpp)
 target_link_libraries(
   hpc_import
   PUBLIC hpc_dialect

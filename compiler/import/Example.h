@@ -12,6 +12,10 @@ class Example {
 public:
   /// Reads the header of a safetensors file.
   explicit Example(const std::string &path);
+  /// The compiler's own, which the bounds of an export do not apply to.
+  explicit Example(std::map<std::string, Tensor> tensors)
+      : tensors(std::move(tensors)) {}
+  [[nodiscard]] bool isFromUser() const { return !source.empty(); }
 
   [[nodiscard]] const std::string &path() const { return source; }
   /// Whether it has the tensor `name`, or tensors "`name`.something".

@@ -55,6 +55,8 @@ public:
   ExportProgram(Archive &archive, Weights &weights);
   void run(Tracer &tracer, Example *example) override;
   [[nodiscard]] std::string gradientCaveat() const override;
+  [[nodiscard]] std::optional<DynamicRows>
+  dynamicRows(const Example *example) const override;
 
 private:
   [[nodiscard]] const Json &graph() const {
@@ -258,6 +260,27 @@ std::vector<std::string> ExportProgram::inputNames() const {
   return names;
 }
 
+std::optional<DynamicRows>
+ExportProgram::dynamicRows(const Example *example) const {
+  const std::vector<std::string> names = inputNames();
+  InputMetas metas;
+  for (const Json &json : specs("input_specs")) {
+    const Tagged spec(json);
+    if (spec.tag != "user_input" && spec.tag != "constant_input")
+      continue;
+    const Json *meta = nullptr;
+    if (spec.tag == "user_input" && spec.value.at("arg").contains("as_tensor"))
+      meta = &graph()
+                  .at("tensor_values")
+                  .at(spec.value.at("arg")
+                          .at("as_tensor")
+                          .at("name")
+                          .get<std::string>());
+    metas.emplace_back(names.at(metas.size()), meta);
+  }
+  return findDynamicRows(model, metas, example);
+}
+
 Tensor ExportProgram::bindInput(const std::string &name, const Json &meta,
                                 Tracer &tracer, Example *example,
                                 ShapeConstraints &constraints) const {
@@ -270,7 +293,8 @@ Tensor ExportProgram::bindInput(const std::string &name, const Json &meta,
     return tracer.input(name, exported);
   }
   const Tensor given = example->take(name, exported);
-  constraints.check(name, sizes, given);
+  if (example->isFromUser())
+    constraints.check(name, sizes, given);
   return tracer.input(name,
                       given.sizes() == exported.sizes() ? exported : given);
 }
@@ -353,7 +377,7 @@ void ExportProgram::run(Tracer &tracer, Example *example) {
   }
   if (example)
     example->requireAllTaken();
-  if (example && hasOtherShapes)
+  if (example && example->isFromUser() && hasOtherShapes)
     checkGuards(named, *example, tracer);
   bindOutputs(ExportGraph(graph(), tracer, device).run(inputs), tracer);
 }

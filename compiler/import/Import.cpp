@@ -2,6 +2,7 @@
 
 #include "compiler/import/Graph.h"
 #include "compiler/import/Program.h"
+#include "compiler/import/VaryingRows.h"
 #include "compiler/import/rules/Rules.h"
 #include "runtime/artifact/Container.h"
 
@@ -109,7 +110,7 @@ ImportedModel importMlir(mlir::MLIRContext &context, const std::string &path,
     throw Error("{} is MLIR, which fixes its shapes; leave out --example",
                 path);
   std::vector<StateTensor> state = stateOfMlir(*module);
-  return {std::move(module), nullptr, std::move(state), {}};
+  return {std::move(module), nullptr, std::move(state), {}, {}};
 }
 
 void addFunction(mlir::ModuleOp module, Program &program,
@@ -117,9 +118,7 @@ void addFunction(mlir::ModuleOp module, Program &program,
   auto builder = mlir::OpBuilder::atBlockEnd(module.getBody());
   const size_t count = module.getBody()->getOperations().size();
   Graph graph(builder.create<mlir::func::FuncOp>(
-      module.getLoc(),
-      count == 0 ? "forward" : fmt::format("forward_{}", count),
-      builder.getFunctionType({}, {})));
+      module.getLoc(), functionName(count), builder.getFunctionType({}, {})));
   Tracer tracer(graph);
   program.run(tracer, example);
   if (const auto pair = weights.findOverlap())
@@ -141,7 +140,8 @@ std::unique_ptr<Program> readProgram(Archive &archive, Weights &weights) {
 }
 
 ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
-                            const std::vector<std::string> &examplePaths) {
+                            const std::vector<std::string> &examplePaths,
+                            const RowBlocks &blocks) {
   const std::string &path = file.path();
   std::unique_ptr<ArchiveWeights> store;
   try {
@@ -164,6 +164,7 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
   mlir::OwningOpRef<mlir::ModuleOp> module =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   std::string caveat;
+  std::string whyRowsAreFixed;
   try {
     const auto program = readProgram(store->archive, store->weights);
     if (!program)
@@ -171,10 +172,15 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
                            ? "was written by torch.save, which stores weights "
                              "but no program."
                            : "is a zip archive with no model in it.");
-    if (examples.empty())
-      addFunction(*module, *program, store->weights, nullptr);
+    const auto add = [&](mlir::ModuleOp target, Example &example) {
+      addFunction(target, *program, store->weights, &example);
+    };
     for (Example &example : examples)
-      addFunction(*module, *program, store->weights, &example);
+      add(*module, example);
+    whyRowsAreFixed =
+        addVaryingFunctions(*module, *program, examples, blocks, add);
+    if (module->getBody()->empty())
+      addFunction(*module, *program, store->weights, nullptr);
     caveat = program->gradientCaveat();
   } catch (const Error &) {
     throw;
@@ -191,7 +197,7 @@ ImportedModel importArchive(mlir::MLIRContext &context, const File &file,
   store->archive.releasePages();
   std::vector<StateTensor> state = stateOfWeights(context, store->weights);
   return {std::move(module), std::move(store), std::move(state),
-          std::move(caveat)};
+          std::move(caveat), std::move(whyRowsAreFixed)};
 }
 
 bool isText(std::string_view bytes) {
@@ -220,7 +226,8 @@ std::string_view describeOther(std::string_view start) {
 } // namespace
 
 ImportedModel importModel(mlir::MLIRContext &context, const std::string &path,
-                          const std::vector<std::string> &examples) {
+                          const std::vector<std::string> &examples,
+                          const RowBlocks &blocks) {
   context.loadDialect<HpcDialect, mlir::func::FuncDialect>();
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     refuseFile(path, "is a folder. If it holds a Hugging Face model, `python "
@@ -229,7 +236,7 @@ ImportedModel importModel(mlir::MLIRContext &context, const std::string &path,
   const std::string start =
       file.readText(0, std::min<uint64_t>(file.size(), 512));
   if (start.starts_with("PK\3\4"))
-    return importArchive(context, file, examples);
+    return importArchive(context, file, examples, blocks);
   if (!start.empty() && (isText(start) || start.starts_with("ML\xefR")))
     return importMlir(context, path, examples);
   refuseFile(path, describeOther(start));

@@ -35,7 +35,8 @@ struct StateTensor {
 };
 
 struct ImportedModel {
-  /// One function for each example: @forward, @forward_1, ...
+  /// One function for each example: @forward, @forward_1, ... Those whose rows
+  /// vary (dialects/hpc/Varying.h) come last.
   mlir::OwningOpRef<mlir::ModuleOp> module;
   /// Null for a model given as MLIR.
   std::unique_ptr<WeightStore> weights;
@@ -44,11 +45,24 @@ struct ImportedModel {
   /// A warning for who trains the model, if its kind of file can lose gradient
   /// semantics without a trace.
   std::string gradientCaveat;
+  /// Empty unless a dynamic dimension 0 keeps the size of the examples.
+  std::string whyRowsAreFixed;
+};
+
+/// How a varying number of rows is cut into blocks.
+struct RowBlocks {
+  /// Those that split the rows.
+  int64_t ranks = 1;
+  /// About as many as a rank's block should hold.
+  int64_t tokens = 1;
+  /// Why the plan needs fixed shapes; empty if it does not.
+  std::string obstacle;
 };
 
 /// Reads a torch.export archive, a TorchScript file or MLIR, told apart by
 /// content. `examples` are the paths given to --example. Throws hpc::Error.
 ImportedModel importModel(mlir::MLIRContext &context, const std::string &path,
-                          const std::vector<std::string> &examples);
+                          const std::vector<std::string> &examples,
+                          const RowBlocks &blocks = {});
 
 } // namespace hpc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/import/Archive.h"
+#include "compiler/import/DynamicRows.h"
 #include "compiler/import/Example.h"
 #include "compiler/import/Tracer.h"
 #include "compiler/import/Weights.h"
@@ -17,11 +18,20 @@ public:
   virtual void run(Tracer &tracer, Example *example) = 0;
   /// See ImportedModel.
   [[nodiscard]] virtual std::string gradientCaveat() const = 0;
+  /// See findDynamicRows.
+  [[nodiscard]] virtual std::optional<DynamicRows>
+  dynamicRows(const Example *) const {
+    return std::nullopt;
+  }
 };
 
 /// Both add the model's parameters and buffers to `weights`.
 std::unique_ptr<Program> readExport(Archive &archive, Weights &weights);
 std::unique_ptr<Program> readTorchScript(Archive &archive, Weights &weights);
+
+inline std::string functionName(size_t index) {
+  return index == 0 ? "forward" : fmt::format("forward_{}", index);
+}
 
 /// The name of the member `key` of an input or output.
 inline std::string memberName(const std::string &outer,

@@ -1,5 +1,6 @@
 #include "dialects/hpc/Marks.h"
 #include "dialects/hpc/Ops.h"
+#include "dialects/hpc/Varying.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -36,9 +37,10 @@ Operation *HpcDialect::materializeConstant(mlir::OpBuilder &builder,
 
 LogicalResult HpcDialect::verifyOperationAttribute(Operation *op,
                                                    mlir::NamedAttribute attr) {
-  if (llvm::is_contained(
-          {evaluatesAttrName, cutsAttrName, stageAttrName, idleShareAttrName},
-          attr.getName().getValue()))
+  if (llvm::is_contained({evaluatesAttrName, cutsAttrName, stageAttrName,
+                          idleShareAttrName, rowRangeAttrName,
+                          rowInputsAttrName, rowOutputsAttrName},
+                         attr.getName().getValue()))
     return success();
   if (attr.getName() == layersAttrName) {
     auto isLayer = [](mlir::Attribute layer) {

@@ -1,5 +1,7 @@
 #include "passes/memory/InputUses.h"
 
+#include "dialects/hpc/Varying.h"
+
 namespace hpc {
 
 std::string describeSources(Value value) {
@@ -20,7 +22,7 @@ std::string describeSources(Value value) {
   for (mlir::BlockArgument input : function.getArguments())
     if (auto name = function.getArgAttrOfType<mlir::StringAttr>(
             input.getArgNumber(), portNameAttrName);
-        name && sources.contains(input))
+        name && name != liveRowsPortName && sources.contains(input))
       text += (text.empty() ? "input '" : " or '") + name.str() + "'";
   return text.empty() ? "an index that the model computes" : text;
 }

@@ -1,6 +1,7 @@
 #include "dialects/exec/Ops.h"
 #include "dialects/hpc/Ops.h"
 #include "passes/Passes.h"
+#include "passes/memory/BlockBuffers.h"
 
 namespace hpc {
 #define GEN_PASS_DEF_PLANMEMORY
@@ -113,9 +114,17 @@ struct PlanMemoryPass : impl::PlanMemoryBase<PlanMemoryPass> {
         LifetimeFinder(getOperation(), bufferAlignmentOn(backend)).run();
     llvm::stable_sort(lifetimes,
                       [](auto &a, auto &b) { return a.bytes > b.bytes; });
+    // What grows with the rows lies after all that does not.
+    markBlockBuffers(getOperation(), backend);
+    auto isShared = [](Lifetime &life) {
+      return blockBytesOf(life.buffer) == 0;
+    };
+    std::ranges::stable_partition(lifetimes, isShared);
     SmallVector<const Lifetime *> byOffset;
     int64_t arenaBytes = 0;
+    int64_t sharedBytes = 0;
     for (Lifetime &life : lifetimes) {
+      life.offset = isShared(life) ? 0 : sharedBytes;
       for (const Lifetime *other : byOffset) {
         if (other->last < life.first || other->first > life.last)
           continue;
@@ -128,6 +137,7 @@ struct PlanMemoryPass : impl::PlanMemoryBase<PlanMemoryPass> {
                       &life);
       life.buffer.setOffset(life.offset);
       arenaBytes = std::max(arenaBytes, life.offset + life.bytes);
+      sharedBytes = isShared(life) ? arenaBytes : sharedBytes;
     }
     getOperation()->setAttr(
         exec::arenaBytesAttrName,

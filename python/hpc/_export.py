@@ -6,13 +6,13 @@ import os
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from hpc._experts import fused_experts
 from hpc._gradients import lost_gradients
@@ -26,7 +26,12 @@ LOST_GRADIENTS_FILE = "hpc_lost_gradients.json"
 
 
 def export(
-    model: nn.Module, inputs: Mapping[str, Tensor], path: str | os.PathLike[str]
+    model: nn.Module,
+    inputs: Mapping[str, Tensor],
+    path: str | os.PathLike[str],
+    *,
+    varying: Collection[str] = (),
+    max_rows: int | None = None,
 ) -> None:
     """Exports `model` for the shapes and types of `inputs`, and leaves it unchanged.
 
@@ -35,17 +40,21 @@ def export(
     experts. If the parameters are on the meta device, the file holds no weights.
     `path` is replaced whole or not at all.
 
+    The inputs named in `varying` share a dimension 0 that may have any size, or
+    any up to `max_rows`.
+
     Dropout is exported if the model is in training mode. What the file cannot
     say about gradients, such as a custom backward, is named in a warning, and
     `hpc-opt --train` refuses the file.
     """
     with torch.inference_mode(False):
         example = _example(model, inputs)
+    shapes = _varying_shapes(example, varying, max_rows)
     require_buffer_values(model)
     with _replacing(Path(path)) as draft, fused_experts(model) as unfused:
         for message in unfused:
             warnings.warn(message, stacklevel=2)
-        program, reasons = _export_with_gradients(model, example)
+        program, reasons = _export_with_gradients(model, example, shapes)
         for reason in reasons:
             warnings.warn(f"{path} will run but not train: {reason}", stacklevel=2)
         for name, parameter in model.named_parameters(remove_duplicate=False):
@@ -59,7 +68,7 @@ def export(
 
 
 def _export_with_gradients(
-    model: nn.Module, example: dict[str, Tensor]
+    model: nn.Module, example: dict[str, Tensor], shapes: ShapesCollection | None
 ) -> tuple[ExportedProgram, list[str]]:
     """Returns the program, and the reasons why it is unfit for training."""
 
@@ -70,7 +79,8 @@ def _export_with_gradients(
             lost_gradients(model) as reasons,
             meta_as_cpu(model),
         ):
-            return torch.export.export(model, (), example), sorted(reasons)
+            program = torch.export.export(model, (), example, dynamic_shapes=shapes)
+            return program, sorted(reasons)
 
     # With gradients off, an export would not mark the model's no_grad blocks.
     try:
@@ -107,6 +117,33 @@ def _example(model: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor
         else value.detach().clone(memory_format=torch.contiguous_format)
         for name, value in inputs.items()
     }
+
+
+def _varying_shapes(
+    example: dict[str, Tensor], varying: Collection[str], max_rows: int | None
+) -> ShapesCollection | None:
+    if not varying:
+        if max_rows is not None:
+            raise ValueError("max_rows bounds the inputs in varying; name them there")
+        return None
+    names = [varying] if isinstance(varying, str) else list(varying)
+    if unknown := [name for name in names if name not in example]:
+        raise ValueError(f"varying names {unknown}, but the inputs are {list(example)}")
+    sizes = {name: example[name].shape[:1] for name in names}
+    first = sizes[names[0]]
+    # The export would take a size of 0 or 1 for a fixed one.
+    if not first or first[0] < 2 or len(set(sizes.values())) > 1:
+        shapes = {name: list(example[name].shape) for name in names}
+        raise ValueError(
+            f"the varying inputs are {shapes}; give them one dimension 0, of at least 2"
+        )
+    if max_rows is not None and max_rows < first[0]:
+        raise ValueError(f"max_rows is {max_rows}, but the inputs have {first[0]} rows")
+    rows = Dim("rows", max=max_rows)
+    collection = ShapesCollection()
+    for name in names:
+        collection[example[name]] = {0: rows}
+    return collection
 
 
 def require_writable(path: Path) -> None:

@@ -75,13 +75,22 @@ std::string describeCall(const fb::CallT &call) {
   return fmt::format("{} ({})", opNameOf(call), call.module_path);
 }
 
+std::string describeTypeOf(const fb::PortT &port) {
+  std::string text = describeType(port.view->dtype, port.shape);
+  if (port.rows == fb::Rows::Varying) {
+    size_t first = text.find('[') + 1;
+    text.replace(first, text.find_first_of(",]") - first, "rows");
+  }
+  return text;
+}
+
 std::string
 describePorts(const std::vector<std::unique_ptr<fb::PortT>> &ports) {
   std::vector<std::string> parts;
   parts.reserve(ports.size());
   for (const auto &port : ports)
-    parts.push_back(fmt::format("{} {}", port->name,
-                                describeType(port->view->dtype, port->shape)));
+    if (port->rows != fb::Rows::LiveFlags)
+      parts.push_back(fmt::format("{} {}", port->name, describeTypeOf(*port)));
   return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ", "));
 }
 

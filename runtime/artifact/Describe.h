@@ -25,4 +25,7 @@ std::string describePorts(const std::vector<std::unique_ptr<fb::PortT>> &ports);
 /// The calls that run through LibTorch in any stage, without repeats.
 std::vector<std::string> describeFallbacks(const fb::EntryT &entry);
 
+/// Such as "f32[2, 128]", or "f32[rows, 128]" if dimension 0 varies.
+std::string describeTypeOf(const fb::PortT &port);
+
 } // namespace hpc

@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/Container.h"
 #include "runtime/artifact/Validate.h"
+#include "runtime/artifact/Varying.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Isa.h"
 #include "runtime/support/Shape.h"
@@ -102,6 +103,14 @@ void verifyBlobs(const File &file, const ContainerHeader &header,
     failAsMalformed(file, "its last bytes belong to no blob");
 }
 
+void requireConsistent(const File &file, const fb::ArtifactT &table) {
+  try {
+    validateArtifact(table);
+  } catch (const Error &error) {
+    failAsMalformed(file, error.what());
+  }
+}
+
 } // namespace
 
 ArtifactFile::ArtifactFile(const std::string &path)
@@ -109,11 +118,12 @@ ArtifactFile::ArtifactFile(const std::string &path)
   ContainerHeader header = readHeader(file);
   contents = readTable(file, header);
   verifyBlobs(file, header, contents.blobs);
-  try {
-    validateArtifact(contents);
-  } catch (const Error &error) {
-    failAsMalformed(file, error.what());
-  }
+  requireConsistent(file, contents);
+}
+
+void ArtifactFile::fixRows(const fb::EntryT &entry, int64_t rows) {
+  hpc::fixRows(contents, entry, rows);
+  requireConsistent(file, contents);
 }
 
 void ArtifactFile::requireRunnableHere() const {

@@ -18,6 +18,9 @@ public:
   /// Throws an Error unless this machine can run the artifact's code.
   void requireRunnableHere() const;
 
+  /// Makes the varying `entry` the only one, for this number of rows.
+  void fixRows(const fb::EntryT &entry, int64_t rows);
+
   [[nodiscard]] const fb::ArtifactT &table() const { return contents; }
   [[nodiscard]] const std::string &path() const { return file.path(); }
 

@@ -7,6 +7,7 @@
 #include "runtime/artifact/ValidateOps.h"
 #include "runtime/artifact/ValidateStages.h"
 #include "runtime/artifact/ValidateTraining.h"
+#include "runtime/artifact/Varying.h"
 #include "runtime/artifact/Views.h"
 
 #include <algorithm>
@@ -157,6 +158,7 @@ private:
                 [&](const auto &each) { checkEntry(each); });
     }
     checkStep(entry, artifact);
+    checkVaryingRows(entry, artifact);
   }
 
   void checkArenaView(const fb::ViewT &view) {

@@ -77,6 +77,8 @@ Feed::Feed(const RunOptions &options, const ArtifactFile &artifact)
     file.emplace(*options.inputs);
   selected = options.data ? &selectEntryForTokens(artifact)
                           : &selectEntry(artifact, file);
+  if (selected->varying)
+    throw Error("internal error: the rows were not fixed with fitToInputs");
   if (options.data)
     tokens.emplace(batchOptionsFor(options, *selected));
 }
@@ -116,6 +118,12 @@ Feed::Filler Feed::bind(const fb::EntryT &target, const Executor &executor,
 
 Feed::ShardFiller Feed::bindPort(const fb::PortT &port) const {
   fb::DType dtype = port.view->dtype;
+  if (port.rows == fb::Rows::LiveFlags)
+    return [](int64_t, const Shard &shard, std::byte *data) {
+      auto *flags = reinterpret_cast<int64_t *>(data);
+      for (int64_t row = 0; row < shard.shape[0]; ++row)
+        flags[row] = row < shard.sizes[0] ? 1 : 0;
+    };
   if (file)
     return [source = FileTensor{&file->file(), *file->find(port.name)},
             dtype](int64_t, const Shard &shard, std::byte *data) {

@@ -4,6 +4,7 @@
 #include "runtime/artifact/Entries.h"
 #include "runtime/artifact/RankGrid.h"
 #include "runtime/artifact/Reader.h"
+#include "runtime/artifact/Varying.h"
 #include "runtime/executor/MemoryPlan.h"
 #include "runtime/support/Shape.h"
 #include "runtime/support/Text.h"
@@ -70,7 +71,17 @@ std::string describeCalls(const fb::EntryT &entry) {
 void printStage(const fb::ArtifactT &artifact, const fb::EntryT &stage) {
   printRow("calls", describeCalls(stage));
   MemoryPlan memory(artifact, stage, /*evaluates=*/false);
+  if (stage.varying)
+    memory.arena = arenaBytesFor(*stage.varying, stage.arena_bytes, 0);
   printRow("memory", memory.describe() + " for each rank");
+  if (stage.varying)
+    printRow(
+        "varying",
+        fmt::format(
+            "dimension 0 takes {}, in blocks of {} with {} of "
+            "arena each",
+            describeRange(*stage.varying), stage.varying->block_rows,
+            describeBytes(stage.arena_bytes - stage.varying->blocks_start)));
   if (uint64_t arena = plannedArenaBytes(stage, /*evaluates=*/true);
       arena > memory.arena)
     printRow("", fmt::format("{} of arena with --outputs or --check",

@@ -1,6 +1,7 @@
 #include "runtime/driver/SelectEntry.h"
 
 #include "runtime/artifact/Describe.h"
+#include "runtime/artifact/Varying.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Shape.h"
 #include "runtime/support/Text.h"
@@ -10,21 +11,37 @@
 namespace hpc {
 namespace {
 
+/// Those of the first varying input that is given.
+int64_t countRows(const fb::EntryT &entry, const TensorInfos &given) {
+  for (const auto &port : entry.inputs)
+    if (auto found = given.find(port->name); port->rows == fb::Rows::Varying &&
+                                             found != given.end() &&
+                                             !found->second.shape.empty())
+      return found->second.shape[0];
+  return 0;
+}
+
 std::vector<std::string> findMismatches(const fb::EntryT &entry,
                                         TensorInfos given) {
   std::vector<std::string> problems;
+  int64_t rows = countRows(entry, given);
   for (const auto &port : entry.inputs) {
+    if (port->rows == fb::Rows::LiveFlags)
+      continue;
     fb::DType dtype = port->view->dtype;
-    std::string expected = describeType(dtype, port->shape);
+    std::vector<int64_t> shape = port->shape;
+    if (port->rows == fb::Rows::Varying)
+      shape[0] = rows;
+    std::string expected = describeType(dtype, shape);
     auto found = given.extract(port->name);
     if (!found) {
       problems.push_back(fmt::format("input '{}' is missing; expected {}",
-                                     port->name, expected));
+                                     port->name, describeTypeOf(*port)));
       continue;
     }
     const TensorInfo &info = found.mapped();
     bool widens = info.dtype == fb::DType::I32 && dtype == fb::DType::I64;
-    if (info.shape != port->shape || (info.dtype != dtype && !widens))
+    if (info.shape != shape || (info.dtype != dtype && !widens))
       problems.push_back(
           fmt::format("input '{}' is {}; expected {}", port->name,
                       describeType(info.dtype, info.shape), expected));
@@ -37,7 +54,8 @@ std::vector<std::string> findMismatches(const fb::EntryT &entry,
 
 bool hasExactTypes(const fb::EntryT &entry, const TensorInfos &given) {
   return std::ranges::all_of(entry.inputs, [&](const auto &port) {
-    return given.at(port->name).dtype == port->view->dtype;
+    return port->rows == fb::Rows::LiveFlags ||
+           given.at(port->name).dtype == port->view->dtype;
   });
 }
 
@@ -51,9 +69,11 @@ const fb::EntryT &selectEntry(const ArtifactFile &artifact,
   std::vector<std::string> signatures;
   for (const auto &entry : artifact.table().entries) {
     std::vector<std::string> problems = findMismatches(*entry, given);
-    if (problems.empty() && (!selected || hasExactTypes(*entry, given)))
+    if (problems.empty() &&
+        (!selected || (!entry->varying && hasExactTypes(*entry, given))))
       selected = entry.get();
-    if (nearest.empty() || problems.size() < nearest.size())
+    if (nearest.empty() ||
+        problems.size() < nearest.size() + (entry->varying ? 1 : 0))
       nearest = std::move(problems);
     signatures.push_back(describePorts(entry->inputs));
   }
@@ -71,6 +91,25 @@ const fb::EntryT &selectEntry(const ArtifactFile &artifact,
               "inputs, export and compile the model with those.",
               inputs->path(), artifact.path(), indentedLines(nearest),
               accepted);
+}
+
+void fitToInputs(ArtifactFile &artifact, const std::string &inputsPath) {
+  if (std::ranges::none_of(artifact.table().entries,
+                           [](const auto &entry) { return !!entry->varying; }))
+    return;
+  std::optional<SafetensorsFile> inputs(inputsPath);
+  const fb::EntryT &entry = selectEntry(artifact, inputs);
+  if (!entry.varying)
+    return;
+  int64_t rows = countRows(entry, inputs->tensors());
+  if (rows < entry.varying->min_rows ||
+      rows > entry.varying->max_rows.value_or(rows))
+    throw Error("the inputs in '{}' have {}, but '{}' takes {}; give a number "
+                "within those bounds, or export the model with a wider min and "
+                "max for dimension 0",
+                inputsPath, countOf(rows, "row"), artifact.path(),
+                describeRange(*entry.varying));
+  artifact.fixRows(entry, rows);
 }
 
 } // namespace hpc
