@@ -40,9 +40,13 @@ void Progress::enqueueReport(size_t call) {
 
 void Progress::awaitCallsBefore(size_t end) {
   size_t count = countBefore(end);
-  // The query brings a failed kernel to light.
+  // The queries bring a failed kernel to light. A graph's communication belongs
+  // to the compute stream, on which the graph was launched.
   if (finished() < count)
-    await([&] { return queues.communication.isIdle() || finished() >= count; });
+    await([&] {
+      bool mayBeInGraph = queues.communication.isIdle();
+      return finished() >= count || (mayBeInGraph && queues.compute.isIdle());
+    });
 }
 
 void Progress::awaitIdle(const Stream &stream) {

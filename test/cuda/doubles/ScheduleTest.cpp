@@ -144,6 +144,9 @@ TEST(CudaSchedule, NamesTheFirstUnfinishedCall) {
     CopyingStep step;
     for (int i = 0; i < 4; ++i)
       step.add(i == 1 ? Kind::Compute : Kind::Collective, 0, 16 * (i + 1), 16);
+    // Two more graphs, which must not both be launched behind the first.
+    Lambda nothing([] {});
+    step.calls.resize(4100, {&nothing});
     ImpatientWatcher watcher;
     step.gpu->watch(&watcher);
     std::unique_ptr<CallSchedule> schedule = step.gpu->schedule(step.calls);

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <thread>
+#include <utility>
 
 namespace hpc::doubles {
 
@@ -37,6 +38,8 @@ using namespace hpc::doubles;
 struct CUstream_st {
   size_t lane;
   std::shared_ptr<Capture> capture;
+  /// The ends of the last two graphs that were launched on it.
+  Clock earlierGraph, lastGraph;
 
   [[nodiscard]] bool captures() const { return capture && capture->isOpen; }
 };
@@ -266,11 +269,15 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
 CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
   auto lock = enterDriver();
   require(!isCapturing(hStream), "a graph is launched in a capture");
+  require(runUntil(hStream->earlierGraph),
+          "a launch would block: two graphs are waiting for another rank");
   note(Note::GraphLaunch);
   Replay replay{hGraphExec->lanes};
   replay.lanes[hGraphExec->capture->origin] = hStream->lane;
   for (const auto &command : hGraphExec->capture->commands)
     command(replay);
+  hStream->earlierGraph =
+      std::exchange(hStream->lastGraph, endOfLane(hStream->lane));
   return CUDA_SUCCESS;
 }
 
