@@ -1,5 +1,6 @@
 #include "runtime/nccl/Library.h"
 
+#include <cstdlib>
 #include <dlfcn.h>
 
 namespace hpc::nccl {
@@ -30,6 +31,9 @@ ncclResult_t enqueueOne(const Library &nccl, const Operation &op,
 } // namespace
 
 Library::Library(const cuda::Gpu &gpu) {
+  // NCCL would register the buffers of captured calls. That waits for other
+  // ranks, with no timeout, and some versions then hang in a replay.
+  setenv("NCCL_GRAPH_REGISTER", "0", /*replace=*/0);
   void *library = gpu.openLibrary("libnccl.so.2");
   // The newest of them, ncclCommSplit, came with 2.18.
   auto find = [&](const char *name) {

@@ -187,6 +187,8 @@ struct EnqueuedGroup {
 void launchGroup(std::vector<Call> calls, CUstream stream) {
   ncclComm &comm = *calls.front().comm;
   bool isCaptured = isCapturing(stream);
+  if (isCaptured && !std::getenv("NCCL_GRAPH_REGISTER"))
+    fail("a capture would register its buffers, and so wait for other ranks");
   Work work{calls.front().name};
   for (const Call &call : calls) {
     for (const Call &other : calls)
