@@ -75,6 +75,9 @@ int64_t answer(const CudnnDescriptor &asked, cudnnBackendAttributeName_t name,
     *static_cast<int64_t *>(elements) = fault == CudnnFault::HugeWorkspace
                                             ? int64_t{1} << 35
                                             : doubleWorkspaceBytes;
+    if (cudnnDoubleState.largeWorkspaceBytes &&
+        cudnnDoubleState.plans++ % 2 == 0)
+      *static_cast<int64_t *>(elements) = cudnnDoubleState.largeWorkspaceBytes;
     return 1;
   default:
     throw std::runtime_error("an unknown attribute is read");

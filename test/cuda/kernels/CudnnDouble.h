@@ -19,6 +19,9 @@ struct CudnnDoubleState {
   int runs;
   /// Those that are not destroyed yet.
   int descriptors;
+  /// If set, every other plan asks for it, starting with the first.
+  int64_t largeWorkspaceBytes;
+  int plans;
 };
 
 } // namespace hpc::test

@@ -50,6 +50,17 @@ TEST_F(Cudnn, RunsBothWaysAfterATrial) {
   EXPECT_EQ(state->runs, 5 * 4);
 }
 
+TEST_F(Cudnn, RunsInPortionsThatItsWorkspaceAllows) {
+  AttentionCase grouped(DType::BF16, {2, 128, 128, 4, 2, 8, 8, 8});
+  grouped.causal = true;
+  // A batch at a time, and then a key-value head.
+  for (auto [gib, portions] : {std::pair{3, 2}, {5, 4}}) {
+    *state = {.largeWorkspaceBytes = int64_t{gib} << 30};
+    grouped.check();
+    EXPECT_EQ(state->runs, 2 * 4 * portions);
+  }
+}
+
 TEST_F(Cudnn, TriesEachLayoutOnce) {
   Tensor out(DType::BF16, small.dOut.view.shape);
   auto device = tested.create(1);

@@ -3,6 +3,7 @@
 #include "runtime/support/Elements.h"
 
 #include <cmath>
+#include <exception>
 #include <random>
 
 namespace hpc::cuda {
@@ -68,8 +69,9 @@ using Results = std::vector<std::vector<float>>;
 
 class Trial {
 public:
-  Trial(Launcher &device, const AttentionOperands &model, Direction direction)
-      : launcher(device), operands(model), direction(direction) {
+  Trial(TrialLauncher &launcher, const AttentionOperands &model,
+        Direction direction)
+      : launcher(launcher), operands(model), direction(direction) {
     // Scores then have a deviation of 2, so that the weights are uneven.
     seed(operands.q, 6 / (operands.scale * std::sqrt(operands.q.shape[3])));
     seed(operands.k, 1);
@@ -160,7 +162,7 @@ private:
                   overall, largestError);
   }
 
-  TrialLauncher launcher;
+  TrialLauncher &launcher;
   AttentionOperands operands;
   Direction direction;
   std::vector<TensorView *> outputs;
@@ -172,7 +174,19 @@ private:
 
 void compareWithOwn(Launcher &launcher, const AttentionOperands &operands,
                     Direction direction, const PrepareAttention &prepareOther) {
-  Trial(launcher, operands, direction).compare(prepareOther);
+  // The run goes on after a failure, so the memory must not be released while
+  // that unwinds.
+  std::exception_ptr failure;
+  {
+    TrialLauncher own(launcher);
+    try {
+      Trial(own, operands, direction).compare(prepareOther);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  }
+  if (failure)
+    std::rethrow_exception(failure);
 }
 
 } // namespace hpc::cuda

@@ -224,20 +224,71 @@ private:
   std::optional<Descriptor> addresses;
 };
 
+int64_t largestDivisor(int64_t number, int64_t most) {
+  int64_t divisor = std::clamp<int64_t>(most, 1, number);
+  while (number % divisor != 0)
+    --divisor;
+  return divisor;
+}
+
+/// The portion that starts at that batch and key-value head.
+AttentionOperands portionOf(AttentionOperands all, Portion size, int64_t batch,
+                            int64_t kvHead) {
+  int64_t kvHeads = all.k.shape[2];
+  for (TensorView *view :
+       {&all.q, &all.k, &all.v, &all.out, &all.dOut, &all.dq, &all.dk, &all.dv,
+        all.statistics ? &*all.statistics : nullptr}) {
+    if (!view || view->shape.empty())
+      continue;
+    int64_t group = view->shape[2] / kvHeads;
+    int64_t start =
+        batch * view->strides[0] + kvHead * group * view->strides[2];
+    view->data =
+        static_cast<std::byte *>(view->data) + start * sizeOf(view->dtype);
+    view->shape[0] = size.batches;
+    view->shape[2] = size.kvHeads * group;
+  }
+  return all;
+}
+
 } // namespace
 
 FusedAttention::FusedAttention(const Backend &backend,
                                const AttentionOperands &operands,
                                Direction direction)
     : backend(backend), direction(direction),
+      portion{operands.k.shape[0], operands.k.shape[2]},
       plan(AttentionGraph(backend, operands, direction)
-               .plan(mostWorkspaceBytes)) {}
+               .plan(mostWorkspaceBytes)) {
+  if (plan.workspaceBytes <= mostWorkspaceBytes)
+    return;
+  int64_t headsThatFit =
+      mostWorkspaceBytes /
+      ceilDiv(plan.workspaceBytes, portion.batches * portion.kvHeads);
+  if (headsThatFit > 0) {
+    portion = {largestDivisor(portion.batches, headsThatFit / portion.kvHeads),
+               largestDivisor(portion.kvHeads, headsThatFit)};
+    AttentionOperands first = portionOf(operands, portion, 0, 0);
+    plan = AttentionGraph(backend, first, direction).plan(mostWorkspaceBytes);
+  }
+  if (plan.workspaceBytes > mostWorkspaceBytes)
+    throw Error("it needs {} MiB of workspace", plan.workspaceBytes >> 20);
+}
 
 std::unique_ptr<Kernel>
 FusedAttention::prepare(Launcher &launcher,
                         const AttentionOperands &operands) const {
-  return std::make_unique<PlanKernel>(launcher, backend, plan, operands,
-                                      direction);
+  const std::vector<int64_t> &shape = operands.k.shape;
+  std::vector<std::unique_ptr<Kernel>> runs;
+  for (int64_t batch = 0; batch < shape[0]; batch += portion.batches)
+    for (int64_t head = 0; head < shape[2]; head += portion.kvHeads)
+      runs.push_back(std::make_unique<PlanKernel>(
+          launcher, backend, plan, portionOf(operands, portion, batch, head),
+          direction));
+  return kernelOf([runs = std::move(runs)] {
+    for (const auto &kernel : runs)
+      kernel->run();
+  });
 }
 
 } // namespace hpc::cuda::cudnn

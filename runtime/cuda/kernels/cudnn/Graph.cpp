@@ -4,6 +4,7 @@
 #include "runtime/support/Shape.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace hpc::cuda::cudnn {
 
@@ -145,6 +146,7 @@ Plan Graph::plan(int64_t mostWorkspaceBytes) {
       .finalize();
 
   std::string obstacle = "it has no deterministic engine";
+  std::optional<Plan> smallest;
   for (const Descriptor &configuration : heuristics.getDescriptors(
            CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
            mostEngines)) {
@@ -163,12 +165,15 @@ Plan Graph::plan(int64_t mostWorkspaceBytes) {
               .at(0);
       if (bytes <= mostWorkspaceBytes)
         return {plan, bytes};
-      obstacle = fmt::format("it needs {} MiB of workspace", bytes >> 20);
+      if (!smallest || bytes < smallest->workspaceBytes)
+        smallest = Plan{plan, bytes};
     } catch (const Error &error) {
       obstacle = error.what();
     }
   }
-  throw Error("{}", obstacle);
+  if (!smallest)
+    throw Error("{}", obstacle);
+  return *smallest;
 }
 
 } // namespace hpc::cuda::cudnn

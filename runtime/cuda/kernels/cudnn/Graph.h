@@ -53,7 +53,8 @@ public:
   Tensor indices(const Tensor &x, int64_t axis);
 
   /// The first engine that cuDNN proposes which repeats its bits and needs at
-  /// most so much workspace. Throws if there is none.
+  /// most so much workspace, or else the least. Throws if none repeats its
+  /// bits.
   Plan plan(int64_t mostWorkspaceBytes);
 
 private:
