@@ -1,10 +1,8 @@
 // Prepares the kernels of Update.cu, CheckRange.cu and ScatterAdd.cu.
 #include "runtime/cuda/kernels/Kernels.h"
 #include "runtime/cuda/kernels/OwnLaunch.h"
+#include "runtime/kernels/AdamWScalars.h"
 #include "runtime/kernels/Contracts.h"
-
-#include <cmath>
-#include <limits>
 
 namespace hpc::cuda {
 
@@ -27,20 +25,11 @@ static int64_t vectorisedPart(int64_t count,
 }
 
 UpdateSettings updateSettingsFor(const OptimizerStep &step) {
-  auto correction = [&](double beta) { return 1 - std::pow(beta, step.count); };
   UpdateSettings settings{};
   settings.clip = step.clip;
   settings.learningRate = step.learningRate;
   settings.weightDecay = step.weightDecay;
-  settings.decay = 1 - step.learningRate * step.weightDecay;
-  settings.oneMinusBeta1 = 1 - step.beta1;
-  settings.beta2 = step.beta2;
-  settings.oneMinusBeta2 = 1 - step.beta2;
-  settings.stepSize = step.learningRate / correction(step.beta1);
-  settings.rootCorrection = std::sqrt(correction(step.beta2));
-  // A shard's padding must stay zero, and not become 0 / 0.
-  settings.epsilon =
-      std::max<float>(step.epsilon, std::numeric_limits<float>::min());
+  setAdamWScalars(settings, step);
   return settings;
 }
 

@@ -2,6 +2,7 @@
 // tasks. UpdateRange.cpp has the maths.
 #include "runtime/kernels/cpu/Update.h"
 
+#include "runtime/kernels/AdamWScalars.h"
 #include "runtime/kernels/Contracts.h"
 #include "runtime/kernels/cpu/FlushDenormals.h"
 #include "runtime/kernels/cpu/Tasks.h"
@@ -23,16 +24,8 @@ float clipFactor(const OptimizerStep &step, float norm) {
 }
 
 AdamWFactors adamWFactors(const OptimizerStep &step, float clip) {
-  auto correction = [&](double beta) { return 1 - std::pow(beta, step.count); };
   AdamWFactors factors{clip};
-  factors.decay = 1 - step.learningRate * step.weightDecay;
-  factors.oneMinusBeta1 = 1 - step.beta1;
-  factors.beta2 = step.beta2;
-  factors.oneMinusBeta2 = 1 - step.beta2;
-  factors.stepSize = step.learningRate / correction(step.beta1);
-  factors.rootCorrection = std::sqrt(correction(step.beta2));
-  // A shard's padding must stay zero, and not become 0 / 0.
-  factors.epsilon = std::max<float>(step.epsilon, leastNormal);
+  setAdamWScalars(factors, step);
   return factors;
 }
 
