@@ -42,6 +42,13 @@ void registerPasses() {
 /// Two registers, so that the latency of one hides behind the other.
 static int64_t lanesFor(Isa arch) { return arch == Isa::Avx512 ? 32 : 16; }
 
+/// Each chunk reads the head's weight and its gradient again. A GPU hides that
+/// only behind thousands of rows.
+static ChunkLossOptions lossChunksFor(Backend backend) {
+  return backend == Backend::Cuda ? ChunkLossOptions{int64_t{1} << 30}
+                                  : ChunkLossOptions{};
+}
+
 template <typename... Passes>
 static void onFunctions(mlir::OpPassManager &manager, Passes... passes) {
   (manager.addNestedPass<mlir::func::FuncOp>(std::move(passes)), ...);
@@ -90,7 +97,8 @@ static void addSharding(mlir::OpPassManager &manager,
     // Layers that read one input share its constraint, and so its gradient's.
     cleanUp(manager);
     // Experts may have become windows.
-    onFunctions(manager, createJoinWindows(), createChunkLoss(),
+    onFunctions(manager, createJoinWindows(),
+                createChunkLoss(lossChunksFor(options.backend)),
                 createDecompose());
     cleanUp(manager);
     onFunctions(manager, createDifferentiate());

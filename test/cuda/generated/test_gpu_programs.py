@@ -1,6 +1,7 @@
 """Whole programs for CUDA: random ones in emulation, and a large one's PTX."""
 
 import os
+import re
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import hpc
 from cuda.generated.ptx_checks import assemble, ptx_of, run_emulated
 from hpc.models.llama import Llama, LlamaConfig
 from passes.test_random_programs import RandomLoss, RandomProgram
-from support import SavedModel, assert_matches, save_model, save_tensors
+from support import SavedModel, assert_matches, hpc_run, save_model, save_tensors
 from support.cuda import compile_for_cuda, needs_cuda
 from support.programs import Program
 
@@ -63,12 +64,25 @@ def test_random_numbers_are_the_cpus(tmp_path):
     assemble(artifact, "sm_80")
 
 
-def test_a_large_llama_needs_no_toolkit_and_spills_nothing(tmp_path):
+def export_llama(config, batch_shape, folder):
     with hpc.meta_parameters():
-        model = Llama(LlamaConfig(128256, 4096, 14336, 2, 32, 8))
-    ids = torch.zeros(2, 1024, dtype=torch.int64)
-    hpc.export(model, {"input_ids": ids, "labels": ids.clone()}, tmp_path / "m.pt2")
-    saved = SavedModel(tmp_path / "m.pt2", None, {})
+        model = Llama(config)
+    ids = torch.zeros(batch_shape, dtype=torch.int64)
+    hpc.export(model, {"input_ids": ids, "labels": ids.clone()}, folder / "m.pt2")
+    return SavedModel(folder / "m.pt2", None, {})
+
+
+def test_a_chunk_of_the_loss_has_thousands_of_rows(tmp_path):
+    saved = export_llama(LlamaConfig(128256, 64, 64, 1, 2, 2), (4, 4096), tmp_path)
+    artifact = saved.compile("--train", "--precision=bf16", "--device=cuda")
+    matmuls = re.search(r"(\d+) matmul", hpc_run(artifact.path, "--info").stdout)
+    # The layer has seven products and a chunk one, each with two gradients.
+    assert 2 <= int(matmuls[1]) // 3 - 7 <= 8
+
+
+def test_a_large_llama_needs_no_toolkit_and_spills_nothing(tmp_path):
+    # So short that neither device cuts the loss.
+    saved = export_llama(LlamaConfig(128256, 4096, 14336, 2, 32, 8), (2, 256), tmp_path)
     flags = ["--train", "--precision=bf16", "--tp=2", "--sp", "--microbatches=2"]
     for arch in "sm_80", "sm_90":
         artifact = saved.compile(
