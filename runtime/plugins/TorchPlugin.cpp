@@ -1,6 +1,7 @@
 #include "runtime/plugins/TorchPlugin.h"
 
 #include "runtime/plugins/AtenArguments.h"
+#include "runtime/support/Console.h"
 #include "runtime/support/Error.h"
 
 #include <ATen/Context.h>
@@ -12,6 +13,7 @@
 #include <fmt/ranges.h>
 
 #include <memory>
+#include <set>
 #include <span>
 
 namespace hpc {
@@ -24,6 +26,19 @@ struct BoundCall {
   c10::OperatorHandle op;
   std::vector<c10::IValue> arguments;
   std::vector<at::Tensor> outputs;
+  bool lacksGpuKernel = false;
+};
+
+/// LibTorch would repeat a warning in each step.
+class WarnOnce final : public c10::WarningHandler {
+public:
+  void process(const c10::Warning &warning) override {
+    if (told.insert(warning.msg()).second)
+      tell("warning: LibTorch says: {}", warning.msg());
+  }
+
+private:
+  std::set<std::string> told;
 };
 
 /// Keeps exceptions on this side of the C interface.
@@ -68,12 +83,37 @@ std::vector<at::Tensor> wrap(const HpcTorchTensor *described, int32_t count) {
   return tensors;
 }
 
-/// The model named the device on which it was exported.
-std::vector<c10::IValue> retarget(std::vector<c10::IValue> arguments) {
+/// That includes the device which the model named when it was exported.
+c10::IValue movedTo(c10::Device device, const c10::IValue &value) {
+  if (value.isDevice())
+    return device;
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const c10::IValue &item : value.toListRef())
+      list.push_back(movedTo(device, item));
+    return list;
+  }
+  if (!value.isTensor() ||
+      value.toTensor().unsafeGetTensorImpl()->is_wrapped_number())
+    return value;
+  return value.toTensor().to(device);
+}
+
+std::vector<c10::IValue> movedTo(c10::Device device,
+                                 std::vector<c10::IValue> arguments) {
   for (c10::IValue &argument : arguments)
-    if (argument.isDevice())
-      argument = operandDevice;
+    argument = movedTo(device, argument);
   return arguments;
+}
+
+/// As in our own kernels: f32 stays f32, and results repeat.
+void chooseExactKernels() {
+  at::Context &context = at::globalContext();
+  context.setAllowTF32CuDNN(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
+  context.setDeterministicAlgorithms(true, /*warn_only=*/true);
+  context.setDeterministicFillUninitializedMemory(false);
 }
 
 const char *useGpu(int32_t ordinal) {
@@ -81,6 +121,9 @@ const char *useGpu(int32_t ordinal) {
     if (!at::hasCUDA())
       throw Error("this LibTorch has no CUDA, or finds no GPU; build hpc "
                   "against a PyTorch for CUDA");
+    static WarnOnce warnings;
+    c10::WarningUtils::set_warning_handler(&warnings);
+    chooseExactKernels();
     operandDevice = c10::Device(c10::kCUDA, ordinal);
     at::globalContext().lazyInitDevice(c10::kCUDA);
     c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(operandDevice);
@@ -102,21 +145,37 @@ const char *prepare(const char *name, const char *arguments,
                     void **call) {
   return messageOf([&] {
     const c10::OperatorHandle op = findOp(name);
-    *call = std::make_unique<BoundCall>(
-                op,
-                retarget(decodeArguments(arguments, op.schema(),
-                                         wrap(inputs, inputCount))),
-                wrap(outputs, outputCount))
-                .release();
+    *call =
+        std::make_unique<BoundCall>(
+            op,
+            movedTo(operandDevice, decodeArguments(arguments, op.schema(),
+                                                   wrap(inputs, inputCount))),
+            wrap(outputs, outputCount))
+            .release();
   });
+}
+
+/// Some ops, such as a matmul of integers, exist only for the CPU.
+std::vector<c10::IValue> resultsOf(BoundCall &call) {
+  std::vector<c10::IValue> stack =
+      call.lacksGpuKernel ? movedTo(c10::kCPU, call.arguments) : call.arguments;
+  try {
+    call.op.callBoxed(stack);
+    return stack;
+  } catch (const c10::NotImplementedError &) {
+    if (operandDevice.is_cpu() || call.lacksGpuKernel)
+      throw;
+  }
+  TORCH_WARN(call.op.schema().name(),
+             " has no GPU kernel for its operands, and runs on the CPU");
+  call.lacksGpuKernel = true;
+  return resultsOf(call);
 }
 
 const char *run(void *handle) {
   return messageOf([&] {
-    const auto &call = *static_cast<const BoundCall *>(handle);
-    std::vector<c10::IValue> stack = call.arguments;
-    call.op.callBoxed(stack);
-    const std::vector<at::Tensor> results = outputsAmong(stack);
+    auto &call = *static_cast<BoundCall *>(handle);
+    const std::vector<at::Tensor> results = outputsAmong(resultsOf(call));
     if (results.size() != call.outputs.size())
       throw Error("it gave {} tensors, but was compiled for {}", results.size(),
                   call.outputs.size());
