@@ -29,7 +29,10 @@ add_library(
   Progress.cpp
   StepControl.cpp
   StepSchedule.cpp
-  Stream.cpp)
+  Stream.cpp
+  experts/ExchangedExperts.cpp
+  experts/GpuExperts.cpp
+  experts/PiecePlan.cpp)
 target_link_libraries(hpc_cuda_device PUBLIC hpc_artifact hpc_cuda_headers
                                              hpc_cuda_kernels hpc_cuda_libraries)
 target_compile_options(hpc_cuda_device PRIVATE $<$<CONFIG:Release>:-O1>)

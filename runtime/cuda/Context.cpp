@@ -89,14 +89,20 @@ Context::Memory Context::memory() const {
 }
 
 std::shared_ptr<std::byte> Context::allocate(uint64_t bytes) const {
+  if (std::shared_ptr<std::byte> allocated = tryToAllocate(bytes))
+    return allocated;
+  throw Error("too little GPU memory: a rank needs another {}, but {} has {} "
+              "free; {}",
+              describeBytes(bytes), description(), describeBytes(memory().free),
+              remedy);
+}
+
+std::shared_ptr<std::byte> Context::tryToAllocate(uint64_t bytes) const {
   CUdeviceptr address = 0;
   // The driver refuses an empty allocation.
   CUresult result = driver.cuMemAlloc(&address, std::max<uint64_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY)
-    throw Error("too little GPU memory: a rank needs another {}, but {} has {} "
-                "free; {}",
-                describeBytes(bytes), description(),
-                describeBytes(memory().free), remedy);
+    return nullptr;
   driver.check(result, "cuMemAlloc");
   return {reinterpret_cast<std::byte *>(address),
           [release = driver.cuMemFree](std::byte *data) {

@@ -26,6 +26,8 @@ public:
   [[nodiscard]] Memory memory() const;
   /// Not cleared.
   [[nodiscard]] std::shared_ptr<std::byte> allocate(uint64_t bytes) const;
+  /// The same, but null if the GPU has too little memory.
+  [[nodiscard]] std::shared_ptr<std::byte> tryToAllocate(uint64_t bytes) const;
   /// Zeroed.
   [[nodiscard]] std::shared_ptr<std::byte> allocatePinned(uint64_t bytes) const;
   [[nodiscard]] Owned<CUevent> createEvent(bool timed) const;

@@ -1,6 +1,7 @@
 #include "runtime/cuda/Libraries.h"
 #include "runtime/cuda/Matmul.h"
 #include "runtime/cuda/StepSchedule.h"
+#include "runtime/cuda/experts/GpuExperts.h"
 #include "runtime/cuda/kernels/Kernels.h"
 
 #include <cstdlib>
@@ -86,6 +87,7 @@ public:
     compute.fill(memory.data(), memory.size(), value);
   }
   void poisonScratch() override {
+    experts.poisonRoom();
     for (Stream *stream : {&compute, &queues.communication}) {
       stream->poisonScratch();
       stream->synchronize();
@@ -156,6 +158,15 @@ public:
                                             const TensorView &input) override {
     return queues.control.prepareCheckRange(op, input);
   }
+  std::unique_ptr<Kernel> prepareExperts(const ExpertCall &call) override {
+    return experts.prepareLocal(call);
+  }
+  std::unique_ptr<Kernel>
+  prepareExchange(const ExpertCall &call, ExpertCapacity *capacity,
+                  std::unique_ptr<GpuGroup> group) override {
+    return prepareExchangedExperts(experts, call, capacity, std::move(group));
+  }
+  void collectExpertLoads() override { experts.collectLoads(); }
 
   std::unique_ptr<Kernel> prepareGenerated(const std::string &, int64_t,
                                            std::span<const TensorView>,
@@ -189,6 +200,7 @@ private:
   std::shared_ptr<std::byte> stagingMemory =
       context.allocatePinned(stagingBytes);
   std::unique_ptr<AttentionKernels> attention = createAttentionKernels(compute);
+  GpuExperts experts{queues};
   std::unique_ptr<BlasLt> loadedBlas;
 };
 

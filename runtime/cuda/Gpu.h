@@ -3,8 +3,13 @@
 #pragma once
 
 #include "runtime/cuda/Driver.h"
+#include "runtime/cuda/experts/GpuGroup.h"
 #include "runtime/cuda/kernels/Launcher.h"
 #include "runtime/kernels/Accelerator.h"
+
+namespace hpc {
+class ExpertCapacity;
+} // namespace hpc
 
 namespace hpc::cuda {
 
@@ -34,6 +39,12 @@ public:
   virtual Launcher &communication() = 0;
   /// The watcher must stay until it is replaced, perhaps by null.
   virtual void watch(CommunicationWatcher *watcher) = 0;
+
+  /// A Moe or a MoeBackward among the `group`, to be scheduled as host-driven.
+  /// `capacity` is null under pull dispatch, and outlives the kernel.
+  virtual std::unique_ptr<Kernel>
+  prepareExchange(const ExpertCall &call, ExpertCapacity *capacity,
+                  std::unique_ptr<GpuGroup> group) = 0;
 
   /// Zeroed host memory, for asynchronous copies.
   virtual std::shared_ptr<std::byte> allocatePinned(uint64_t bytes) = 0;

@@ -33,6 +33,8 @@ size_t ExpertUsage::findLongestRecord() const {
 void ExpertUsage::record(int rank, const Executor &executor) const {
   if (stride == 0)
     return;
+  if (Accelerator *gpu = executor.memory().accelerator())
+    gpu->collectExpertLoads();
   std::span<int64_t> own = valuesOf(rank);
   own[Capacity] = executor.experts().largestCapacity();
   own[Growths] = executor.experts().growths();

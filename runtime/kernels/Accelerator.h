@@ -93,6 +93,9 @@ public:
   virtual std::unique_ptr<Kernel>
   prepareCheckRange(const fb::CheckRangeT &op, const TensorView &input) = 0;
 
+  /// Between steps, brings each ExpertCall::load up to date.
+  virtual void collectExpertLoads() {}
+
   /// The kernels must outlive the schedule.
   virtual std::unique_ptr<CallSchedule>
   schedule(std::vector<StepCall> calls) = 0;

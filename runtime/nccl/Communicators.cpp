@@ -143,6 +143,16 @@ void Communicators::await(std::string_view label,
   }
 }
 
+void Communicators::awaitStream(std::string_view label) {
+  await(label, [this] {
+    CUresult state = gpu.driver().cuStreamQuery(gpu.communication().stream());
+    if (state == CUDA_ERROR_NOT_READY)
+      return false;
+    gpu.driver().check(state, "cuStreamQuery");
+    return true;
+  });
+}
+
 void Communicators::poll(std::string_view label,
                          std::chrono::duration<double> waited) {
   host.showAlive();

@@ -35,6 +35,8 @@ public:
   void poll(std::string_view label, std::chrono::duration<double> waited);
   /// Polls until `isOver`.
   void await(std::string_view label, const std::function<bool()> &isOver);
+  /// Polls until the communication stream is idle.
+  void awaitStream(std::string_view label);
 
 private:
   using Call = std::function<ncclResult_t()>;

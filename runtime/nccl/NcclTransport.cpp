@@ -1,14 +1,18 @@
 // All of a rank's communication goes on one stream, in the program's order.
 // NCCL's send waits there for its receive, which is the case that the compiler
 // has proved free of deadlock; and two communicators never run at once.
+#include "runtime/experts/GpuCarrier.h"
 #include "runtime/nccl/Collectives.h"
+#include "runtime/nccl/NcclGroup.h"
 #include "runtime/transport/Labels.h"
 #include "runtime/transport/Pieces.h"
 
 namespace hpc::nccl {
 namespace {
 
-class NcclTransport final : public Transport, cuda::CommunicationWatcher {
+class NcclTransport final : public Transport,
+                            public GpuCarrier,
+                            cuda::CommunicationWatcher {
 public:
   explicit NcclTransport(const NcclRequest &request)
       : host(request.host), gpu(static_cast<cuda::Gpu &>(request.gpu)),
@@ -49,7 +53,7 @@ public:
       reduce->run();
       HPC_CU(gpu.driver(), cuMemcpyDtoHAsync, pinned.get(),
              cuda::addressOf(to.get()), own.size(), stream);
-      communicators.await(reduce->label, [this] { return isStreamIdle(); });
+      communicators.awaitStream(reduce->label);
       std::copy_n(pinned.get(), agreed.size(), agreed.data());
       finished(*reduce);
     });
@@ -67,6 +71,16 @@ public:
                                          const TensorView &output) override {
     return prepareTransfer(Operation::Kind::Receive, stage, output,
                            describeReceive(grid, rank, stage));
+  }
+
+  std::unique_ptr<Kernel> prepareExperts(const ExpertCall &call,
+                                         ExpertCapacity *capacity,
+                                         const std::string &label) override {
+    return gpu.prepareExchange(
+        call, capacity,
+        std::make_unique<NcclGroup>(communicators,
+                                    grid.group(call.options.axes, rank), rank,
+                                    label, sent));
   }
 
   void barrier(std::string_view label) override { host.barrier(label); }
@@ -122,14 +136,6 @@ private:
                                .count = bytes,
                                .peer = grid.counterpart(rank, stage)}});
     return sequence;
-  }
-
-  [[nodiscard]] bool isStreamIdle() const {
-    CUresult state = gpu.driver().cuStreamQuery(gpu.communication().stream());
-    if (state == CUDA_ERROR_NOT_READY)
-      return false;
-    gpu.driver().check(state, "cuStreamQuery");
-    return true;
   }
 
   Transport &host;
