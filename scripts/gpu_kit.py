@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.workloads.gpu_llama import ARTIFACT, LLAMA_1B, prepare
+from benchmarks.workloads.gpu_moe import QWEN3_30B
+from benchmarks.workloads.gpu_moe import prepare as prepare_moe
 from scripts.tree import BUILD, ENV, ROOT
 
 KIT = ROOT / "dist/hpc-gpu-kit.tar.gz"
@@ -66,6 +68,7 @@ def prepare_artifacts(folder: Path) -> None:
         check=True,
     )
     prepare(LLAMA_1B, folder / ARTIFACT)
+    prepare_moe(QWEN3_30B, folder)
 
 
 def main() -> None:

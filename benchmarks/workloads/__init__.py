@@ -8,6 +8,7 @@ from benchmarks.report import Comparison
 from benchmarks.workloads.collectives import collectives
 from benchmarks.workloads.compile_time import compile_time
 from benchmarks.workloads.gpu_llama import gpu_llama_train
+from benchmarks.workloads.gpu_moe import gpu_moe
 from benchmarks.workloads.llama_forward import llama_forward
 from benchmarks.workloads.moe import moe
 from benchmarks.workloads.split import split
@@ -25,4 +26,4 @@ WORKLOADS: dict[str, Workload] = {
     "collectives": collectives,
     "compile": compile_time,
 }
-GPU_WORKLOADS: dict[str, Workload] = {"llama-train": gpu_llama_train}
+GPU_WORKLOADS: dict[str, Workload] = {"llama-train": gpu_llama_train, "moe": gpu_moe}

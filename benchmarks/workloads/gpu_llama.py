@@ -72,13 +72,15 @@ def prepare(size: Size, artifact: Path, device: str = "cuda") -> None:
 
 
 class GpuPeer:
+    module = "benchmarks.peers.pytorch_gpu"
+
     def __init__(self, folder: Path, device: str, mode: str) -> None:
         self.folder, self.device, self.mode = folder, device, mode
         self.facts: dict[str, float] = {}
 
     def _run(self, steps: int) -> dict[str, float | list[float]]:
-        module = "benchmarks.peers.pytorch_gpu"
-        run(sys.executable, "-m", module, self.folder, self.device, self.mode, steps)
+        arguments = (self.folder, self.device, self.mode, steps)
+        run(sys.executable, "-m", self.module, *arguments)
         result = json.loads((self.folder / "peer.json").read_text())
         if "peak_mb" in result:
             self.facts["peak_mb"] = result["peak_mb"]
@@ -93,6 +95,25 @@ class GpuPeer:
         milliseconds = self._run(steps)["step_ms"]
         assert isinstance(milliseconds, float)
         return milliseconds
+
+
+def time_sides(
+    sides: dict[str, Prepared | GpuPeer],
+    expected: dict[str, Tensor],
+    settings: Settings,
+) -> list[Row]:
+    """Holds each side to `expected` first."""
+    tolerance = TOLERANCE[torch.bfloat16]
+    for name, side in sides.items():
+        side.facts["error"] = check_agreement(name, side.outputs(), expected, tolerance)
+    timers = {
+        name: partial(side.step_ms, settings.steps) for name, side in sides.items()
+    }
+    samples = alternate(timers, settings.rounds)
+    return [
+        Row(name, name == "hpc", samples[name], side.facts)
+        for name, side in sides.items()
+    ]
 
 
 def gpu_llama_train(
@@ -119,17 +140,7 @@ def gpu_llama_train(
         "hpc": Prepared(folder, artifact, "--inputs", inputs, "--weights", weights)
     }
     sides |= {name: GpuPeer(folder, device, mode) for name, mode in PEERS.items()}
-    tolerance = TOLERANCE[torch.bfloat16]
-    for name, side in sides.items():
-        side.facts["error"] = check_agreement(name, side.outputs(), expected, tolerance)
-    timers = {
-        name: partial(side.step_ms, settings.steps) for name, side in sides.items()
-    }
-    samples = alternate(timers, settings.rounds)
-    rows = [
-        Row(name, name == "hpc", samples[name], side.facts)
-        for name, side in sides.items()
-    ]
+    rows = time_sides(sides, expected, settings)
     yield Comparison(
         f"llama-train, bf16: {case}", rows, machine.floor_ms(case.step_flops(), "bf16")
     )

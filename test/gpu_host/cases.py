@@ -69,6 +69,27 @@ def with_fallback():
     return WithFallback(32, 48), {"x": torch.randn(16, 32)}
 
 
+class RoutedExperts(nn.Module):
+    """The routing is given, so that rounding cannot change a token's experts."""
+
+    def __init__(self):
+        super().__init__()
+        self.before, self.router = nn.Linear(200, 200), nn.Linear(200, 2)
+        self.gate_up = nn.Parameter(torch.randn(8, 200, 2 * 136) / 14)
+        self.down = nn.Parameter(torch.randn(8, 136, 200) / 12)
+
+    def forward(self, x, ids):
+        weights = self.router(x).softmax(-1)
+        y = torch.ops.hpc.moe(self.before(x), ids, weights, self.gate_up, self.down)
+        return {"loss": (y - x).square().mean(), "y": y}
+
+
+def experts():
+    """Under --ep 2, the first rank gets more rows than it has room for at first."""
+    odds = torch.tensor([30.0, 10, 5, 5, 1, 0, 2, 1]).expand(600, -1)
+    return RoutedExperts(), {"x": torch.randn(600, 200), "ids": odds.multinomial(2)}
+
+
 @dataclass(frozen=True)
 class Case:
     build: Callable
@@ -94,6 +115,11 @@ CASES = {
     "train-bf16-wide-heads": Case(partial(llama, 128), f"{BF16} --recompute=full"),
     "masked-attention": Case(masked_attention),
     "masked-attention-bf16": Case(masked_attention, BF16),
+    "moe": Case(experts),
+    "moe-forward-bf16": Case(experts, BF16, recipe=None),
+    "moe-bf16": Case(experts, f"{BF16} --microbatches=2"),
+    "moe-ep": Case(experts, "--ep=2 --moe-dispatch=pull", gpus=2),
+    "moe-ep-bf16": Case(experts, f"{BF16} --ep=2", gpus=2),
     "tp-sp-bf16": Case(llama, f"{BF16} --tp=2 --sp", gpus=2),
     "dp-shard": Case(llama, "--dp-shard=2", gpus=2),
     "pp": Case(llama, "--pp=2 --microbatches=4 --schedule=zero-bubble", gpus=2),
