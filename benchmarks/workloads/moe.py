@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -38,22 +39,19 @@ class TrainedBySgd(Trained):
 def moe(settings: Settings, machine: Machine) -> Iterator[Comparison]:
     model = make_experts(settings)
     precision = machine.best_precision
-    libraries = (False, True) if precision == "f32" else (False,)
-    for training in (False, True):
-        settings = settings.at_most(rounds=3 if training else 5, steps=3)
+    libraries = [False, True] if precision == "f32" else [False]
+    settings = settings.at_most(rounds=3, steps=3)
+    for training, skewed in product((False, True), repeat=2):
         autocast = training and precision == "bf16"
         peers = [
             Peer(False, openblas, training, autocast, experts=way)
-            for way in WAYS
-            for openblas in libraries
+            for way, openblas in product(WAYS, libraries)
         ]
-        for skewed in (False, True):
-            case = make_moe(model, settings, skewed, training)
-            comparison = compare(case, peers, settings, machine)
-            yield comparison
-            # The slower library is tried only once.
-            best = next(p for p in peers if p.name == comparison.best_peer.name)
-            peers = [peer for peer in peers if peer.openblas == best.openblas]
+        case = make_moe(model, settings, skewed, training)
+        comparison = compare(case, peers, settings, machine)
+        yield comparison
+        # The slower matmul library is tried only in the first table.
+        libraries = [p.openblas for p in peers if p.name == comparison.best_peer.name]
 
 
 def compare(

@@ -15,11 +15,13 @@ namespace {
 constexpr int64_t sliceArea = 32 << 10;
 /// The columns of a slice of weights that lie along their rows, and of others:
 /// either way, memory is read in runs of many cache lines.
-constexpr int64_t wideSlice = 128, narrowSlice = 64;
+constexpr int64_t wideSlice = 128, narrowSlice = 32;
 /// A gradient's right side is in the cache already, so it may take both shares.
 constexpr int64_t gradientArea = 64 << 10;
+/// Makes the copies of a gradient's two sides cheap, and leaves several blocks
+/// for threads to share. No band has more rows.
 constexpr int64_t maxBlockSide = 512;
-constexpr int64_t maxSliceDepth = 1024;
+constexpr int64_t maxSliceDepth = sliceArea / narrowSlice;
 /// The rows of a left side or of sums that are copied at once.
 constexpr int64_t copiedRows = 48;
 /// The extra line keeps their rows out of each other's cache sets.
@@ -35,9 +37,8 @@ public:
         sumsOffset(layout.add(copiedRows * copiedStride * sizeof(float))) {}
 
   [[nodiscard]] BlockShape blockShape(const Product &whole) const override {
-    int64_t columns = widthOf(whole);
     return {equalPart(whole.out.rows, maxBlockSide, copiedRows),
-            equalPart(whole.out.columns, columns, format.width)};
+            equalPart(whole.out.columns, widthOf(whole), format.width)};
   }
 
   void multiply(const Product &block, const Product &next,
@@ -68,8 +69,8 @@ private:
     if (isGradient(product))
       return std::min(maxBlockSide,
                       gradientArea / format.paddedRows(depthOf(product)));
-    return product.rhs.columnStride < product.rhs.rowStride ? wideSlice
-                                                            : narrowSlice;
+    bool alongRows = product.rhs.columnStride < product.rhs.rowStride;
+    return std::max(alongRows ? wideSlice : narrowSlice, format.width);
   }
 
   [[nodiscard]] int64_t depthOf(const Product &product) const {
