@@ -23,7 +23,7 @@ from benchmarks.harness import (
 )
 from benchmarks.llama import LlamaCase, make_training, scaled_config
 from benchmarks.machine import Machine
-from benchmarks.ours import Prepared
+from benchmarks.ours import Compiled, Prepared
 from benchmarks.peers.pytorch_gpu import REFERENCE
 from benchmarks.report import Comparison, Row
 from hpc.models.llama import Llama, LlamaConfig
@@ -98,7 +98,7 @@ class GpuPeer:
 
 
 def time_sides(
-    sides: dict[str, Prepared | GpuPeer],
+    sides: dict[str, Compiled | GpuPeer],
     expected: dict[str, Tensor],
     settings: Settings,
 ) -> list[Row]:
@@ -136,7 +136,7 @@ def gpu_llama_train(
     (folder / "config.json").write_text(json.dumps(asdict(size.config)))
 
     expected = GpuPeer(folder, device, REFERENCE).outputs()
-    sides: dict[str, Prepared | GpuPeer] = {
+    sides: dict[str, Compiled | GpuPeer] = {
         "hpc": Prepared(folder, artifact, "--inputs", inputs, "--weights", weights)
     }
     sides |= {name: GpuPeer(folder, device, mode) for name, mode in PEERS.items()}

@@ -65,12 +65,11 @@ def prepare(size: Size, folder: Path, device: str = "cuda") -> None:
             run(BIN / "hpc-opt", exported, "-o", folder / name, *flags)
 
 
-class PreparedForward(Prepared):
-    timing_flags = ()
-
-    def outputs(self) -> dict[str, Tensor]:
-        Compiled._run_once(self)
-        return Compiled.outputs(self)
+class PreparedForward(Compiled):
+    def __init__(self, folder: Path, artifact: Path, *flags: object) -> None:
+        self.folder, self.stats, self.facts = folder, [], {}
+        self.command = [BIN / "hpc-run", artifact, *flags]
+        self._run_once()
 
 
 class PreparedSgd(Prepared):
