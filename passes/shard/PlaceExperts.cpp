@@ -79,15 +79,16 @@ void placeMixture(MoeOp op, const Axes &innerAxes) {
     operand.set(b.create<ConstrainOp>(operand.get(),
                                       placement.toAttr(b.getContext()), axes));
   };
-  // On all axes, so that both passes gather the experts that dp_shard spreads.
-  const Shape everyAxis =
-      llvm::to_vector(llvm::seq(std::ssize(meshOf(op).getSizes())));
+  // On dp_shard too, so that both passes gather the experts that it spreads.
+  llvm::SetVector<int64_t> settled;
+  for (StringRef name : {dpShardAxisName, epAxisName, etpAxisName})
+    settled.insert_range(findAxes(op, name));
   for (auto [index, tensor] : llvm::enumerate(describeExperts(op))) {
     mlir::OpOperand &expert = op->getOpOperand(firstExpertOperand + index);
     Placement placement =
         Placement::split(rankOf(expert.get()), 0, findAxes(op, epAxisName));
     placement.dims[tensor.innerDim] = innerAxes;
-    constrain(expert, placement, everyAxis);
+    constrain(expert, placement, settled.getArrayRef());
   }
 
   Value tokens = op.getInput();

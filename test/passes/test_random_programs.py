@@ -75,7 +75,9 @@ class RandomProgram(Program):
         return self.op("reshape {}", [x], x.tensor.reshape(shape))
 
     def transpose(self, x):
-        order = self.random.sample(range(len(x.shape)), len(x.shape))
+        return self.transposed(x, self.random.sample(range(len(x.shape)), len(x.shape)))
+
+    def transposed(self, x, order):
         return self.op(f"transpose {{}} {order}", [x], x.tensor.permute(order))
 
     def broadcast(self, x):
@@ -130,20 +132,44 @@ class RandomProgram(Program):
         y = self.shaped([*batch, x.shape[-1], *self.sizes(1)])
         return self.op("matmul {}, {}", [x, y], x.tensor @ y.tensor)
 
-    def scatter(self, x):
-        if not self.mesh:
+    def moe(self, x):
+        if not x.shape:
             return x
-        dims = [[] for _ in x.shape]
+        *tokens, hidden = x.shape
+        experts, inner = self.random.choice([2, 3, 4, 6]), self.sizes(1)[0]
+        ids = self.input(torch.randint(-1, experts, (*tokens, 2)))
+        weights = self.shaped(ids.shape)
+        gate, up, down = (self.source([experts, hidden, inner]) for _ in range(3))
+        # An axis that splits both the experts and the tokens is an exchange.
+        dims = self.placement(3, odds=[4, 1, 2])
+        matrices = [self.place(w, dims) if self.mesh else w for w in (gate, up, down)]
+        matrices[2] = self.transposed(matrices[2], [0, 2, 1])
+        rows = x.tensor.reshape(-1, hidden)
+        g, u = (rows @ gate.tensor).clamp(max=0.5), (rows @ up.tensor).clamp(-0.5, 0.5)
+        each = (torch.nn.functional.silu(g) * u) @ down.tensor.mT
+        chosen = ids.tensor == torch.arange(experts).view(-1, *[1] * len(x.shape))
+        y = (each * (weights.tensor * chosen).sum(-1).view(experts, -1, 1)).sum(0)
+        return self.op(
+            "moe eio apart swiglu {}, {}, {} by ({}, {}, {}) {limit = 0.5 : f32}",
+            [self.scatter(x), ids, weights, *matrices],
+            y.view(x.shape),
+        )
+
+    def placement(self, rank, odds=None):
+        dims = [[] for _ in range(rank)]
         for axis in self.random.sample(range(len(self.mesh)), len(self.mesh)):
             if self.random.random() < 0.8:
-                dims[self.dim(x)].append(axis)
-        return self.place(x, dims)
+                self.random.choices(dims, odds)[0].append(axis)
+        return dims
+
+    def scatter(self, x):
+        return self.place(x, self.placement(len(x.shape))) if self.mesh else x
 
     def grow(self, steps):
         moves = [
             *[self.unary, self.binary, self.binary, self.reduce, self.softmax],
             *[self.reshape, self.reshape, self.transpose, self.broadcast],
-            *[self.slice, self.concat, self.gather, self.matmul],
+            *[self.slice, self.concat, self.gather, self.matmul, self.moe],
             *[self.scatter] * 3,
         ]
         self.values.append(self.source(self.sizes(3)))
@@ -204,11 +230,7 @@ class RandomLoss(RandomProgram):
         return total
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_random_gradients(seed, tmp_path):
-    torch.manual_seed(seed)
-    program = RandomLoss(seed)
-    loss = program.loss(terms=4)
+def check_gradients(program, loss, seed, tmp_path):
     loss.tensor.backward()
     weights = save_tensors(program.weights, tmp_path / "weights.safetensors")
     recompute = program.random.choice(["none", "selective"])
@@ -228,3 +250,25 @@ def test_random_gradients(seed, tmp_path):
         for tensors in (gradients, expected)
     )
     assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_gradients(seed, tmp_path):
+    torch.manual_seed(seed)
+    program = RandomLoss(seed)
+    check_gradients(program, program.loss(terms=4), seed, tmp_path)
+
+
+class RandomMixtures(RandomLoss):
+    """Among all other ops, few mixtures count in the loss and exchange rows."""
+
+    def grow(self, steps):
+        self.layer = self.random.randrange(self.layers)
+        return self.moe(self.source(self.random.choices(SIZES[:8], k=3)))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 6))
+def test_random_mixtures(seed, tmp_path):
+    torch.manual_seed(seed)
+    program = RandomMixtures(seed)
+    check_gradients(program, program.loss(terms=8), seed, tmp_path)
