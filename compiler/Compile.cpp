@@ -77,6 +77,16 @@ void warnAboutPlan(const Plan &plan, const CompileOptions &options) {
                  flag,
                  plan.ep == 1 ? "add --ep N"
                               : "the ranks of --ep all hold the same ones");
+  if (!plan.hasExperts || options.backend != Backend::Cuda)
+    return;
+  const bool exchanges = plan.collectives.at("all_to_all") > 0;
+  for (const std::string &flag : options.expertFlags)
+    if (flag.ends_with("-split") &&
+        (flag != "--moe-dispatch-split" || !exchanges))
+      fmt::print(stderr,
+                 "hpc-opt: warning: {} changes nothing here, as a GPU's "
+                 "kernels have fixed tiles\n",
+                 flag);
 }
 
 /// Returns what to tell the user.

@@ -37,7 +37,7 @@ def main(folder: Path, device: str, mode: str, timed_steps: int) -> None:
     optimizer = torch.optim.AdamW(module.parameters(), fused=True)
 
     def step() -> float:
-        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        torch.compiler.cudagraph_mark_step_begin()
         losses = [differentiate(module, batch, autocast=True) for batch in batches]
         if len(batches) > 1:
             for parameter in module.parameters():

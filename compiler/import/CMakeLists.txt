@@ -11,6 +11,7 @@ add_library(
   ExportProgram.cpp
   ExportSchema.cpp
   Fallback.cpp
+  FoldLog.cpp
   Gradients.cpp
   Graph.cpp
   Guards.cpp

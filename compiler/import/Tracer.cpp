@@ -1,6 +1,7 @@
 #include "compiler/import/Tracer.h"
 
 #include "compiler/import/Fallback.h"
+#include "compiler/import/FoldLog.h"
 #include "compiler/import/Graph.h"
 #include "compiler/import/Views.h"
 #include "compiler/import/rules/Rules.h"
@@ -381,6 +382,7 @@ Tracer::Stack Tracer::fold(const c10::OperatorHandle &op, const Call &call) {
   // Whatever was in fresh memory must not reach the artifact.
   if (call.name().starts_with("empty") || call.name().starts_with("new_empty"))
     stack.front().toTensor().zero_();
+  FoldLog::note(op, call, stack);
   return stack;
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/import/VaryingRows.h"
 
+#include "compiler/import/FoldLog.h"
 #include "compiler/import/RowIndependence.h"
 #include "dialects/hpc/Varying.h"
 
@@ -32,8 +33,10 @@ std::string addBlockFunction(mlir::ModuleOp module, const DynamicRows &rows,
                              int64_t count, const AddFunction &addFunction) {
   mlir::OwningOpRef<mlir::ModuleOp> trial =
       mlir::ModuleOp::create(module.getLoc());
-  for (const int64_t size : {count, 2 * count}) {
-    Example example = rows.exampleWith(size);
+  std::array<std::vector<FoldLog::Entry>, 2> folded;
+  for (const int64_t blocks : {1, 2}) {
+    Example example = rows.exampleWith(blocks * count);
+    const FoldLog log(folded[blocks - 1]);
     addFunction(*trial, example);
   }
   if (mlir::failed(mlir::verify(*trial)))
@@ -43,6 +46,11 @@ std::string addBlockFunction(mlir::ModuleOp module, const DynamicRows &rows,
       separateRows(block, cast<FuncOp>(trial->getBody()->back()), count);
   if (!obstacle.empty())
     return obstacle;
+  // Constants that agree for these two counts may still differ for others.
+  const auto [first, second] = std::ranges::mismatch(folded[0], folded[1]);
+  if (folded[0] != folded[1])
+    return fmt::format("{} makes a constant from the number of the rows",
+                       (second != folded[1].end() ? second : first)->op);
   Shape range = {rows.least};
   if (rows.most)
     range.push_back(*rows.most);

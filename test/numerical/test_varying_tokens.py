@@ -164,6 +164,11 @@ def save_formula(formula, folder):
 
 
 TIED_ROWS = {
+    # These two change only beyond the counts that the compiler tries.
+    "cumsum makes a constant": lambda x, w: (
+        x * w * (torch.ones(x.shape[0]).cumsum(0) <= 200)[:, None]
+    ),
+    "makes a constant": lambda x, w: (x * w).triu(-200),
     "reduce.* combines": lambda x, w: x - x.mean(0),
     "softmax.* combines": lambda x, w: x.softmax(0),
     "cumsum|combines|position": lambda x, w: x.cumsum(0),

@@ -15,10 +15,13 @@
 namespace hpc::importer {
 namespace {
 
-/// Each choice is a pass over the row, so LibTorch is faster for more.
-constexpr int64_t mostChoices = 32;
 /// The longest row in which comparing is about as cheap as a lookup.
 constexpr int64_t mostComparedPlaces = 1024;
+
+/// Each choice is a pass over the row, so LibTorch is faster for more.
+bool areFew(int64_t choices, int64_t places) {
+  return choices <= (places <= mostComparedPlaces ? 32 : 2);
+}
 
 /// [..., K] -> [..., K, size]: whether each of `ids` names each place.
 Tensor namesPlace(const Tensor &ids, int64_t size) {
@@ -92,7 +95,8 @@ Tensor firstPlaces(Graph &graph, const SortOrder &order, int64_t count) {
 IValue topK(const Call &call, Graph &graph) {
   const Tensor x = call.self();
   const int64_t count = call.integer("k");
-  if (x.dim() == 0 || x.numel() == 0 || count <= 0 || count > mostChoices)
+  if (x.dim() == 0 || x.numel() == 0 || count <= 0 ||
+      !areFew(count, x.size(call.dim(x.dim()))))
     return {};
   const int64_t dim = call.dim(x.dim());
   TORCH_CHECK(count <= x.size(dim), "it cannot choose ", count, " of ",
@@ -128,7 +132,8 @@ struct Scattered {
 bool scattersFew(const Call &call) {
   const Tensor index = call.tensor("index");
   const int64_t dim = call.dim(call.self().dim());
-  return hasSameRows(call.self(), index, dim) && index.size(dim) <= mostChoices;
+  return hasSameRows(call.self(), index, dim) &&
+         areFew(index.size(dim), call.self().size(dim));
 }
 
 IValue scatterFew(const Call &call, Graph &graph) {
@@ -189,7 +194,7 @@ IValue countInBins(const Call &call, Graph &) {
 Tensor gatherFew(Graph &graph, const Tensor &x, int64_t dim,
                  const Tensor &index) {
   if (dim == 0 || dim != x.dim() - 1 || !graph.isTraced(index) ||
-      !hasSameRows(x, index, dim) || index.size(dim) > mostChoices ||
+      !hasSameRows(x, index, dim) || !areFew(index.size(dim), x.size(dim)) ||
       x.size(dim) > mostComparedPlaces)
     return {};
   return pickByComparing(x, checkedIndices(graph, index, 0, x.size(dim)));
