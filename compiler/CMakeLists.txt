@@ -15,3 +15,5 @@ hpc_mlir_library(hpc_compiler
 target_link_libraries(hpc_compiler
   PUBLIC hpc_artifact
   PRIVATE hpc_import hpc_passes lldELF lldCommon nlohmann_json::nlohmann_json)
+# By itself, so that a tool that needs no importer does not link LibTorch.
+set_source_files_properties(Compile.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
