@@ -52,6 +52,14 @@ target_link_libraries(
   PUBLIC hpc_artifact
   PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX Threads::Threads rt
           ${CMAKE_DL_LIBS})
+set_target_properties(hpc_kernels PROPERTIES UNITY_BUILD ${HPC_UNITY}
+                                             UNITY_BUILD_BATCH_SIZE 16)
+# Highway includes each of these again for each instruction set.
+set_source_files_properties(
+  cpu/AttentionBackwardBlock.cpp cpu/AttentionBlock.cpp cpu/Copy.cpp
+  cpu/MatmulStrip.cpp cpu/ScatterAdd.cpp cpu/UpdateRange.cpp
+  cpu/moe/ExpertRows.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Highway insists on one portable target; it is left empty.
 target_compile_definitions(
   hpc_kernels
