@@ -54,8 +54,10 @@ target_link_libraries(
           ${CMAKE_DL_LIBS})
 set_target_properties(hpc_kernels PROPERTIES UNITY_BUILD ${HPC_UNITY}
                                              UNITY_BUILD_BATCH_SIZE 16)
-# Highway includes each of these again for each instruction set.
+# Highway includes each of these again for each instruction set, and
+# Gemm.cpp keeps file-local types in a class of its header.
 set_source_files_properties(
+  cpu/Gemm.cpp
   cpu/AttentionBackwardBlock.cpp cpu/AttentionBlock.cpp cpu/Copy.cpp
   cpu/MatmulStrip.cpp cpu/ScatterAdd.cpp cpu/UpdateRange.cpp
   cpu/moe/ExpertRows.cpp

@@ -6,7 +6,7 @@ namespace hpc::cpu {
 
 /// How much is read at once: long runs for the reader, yet still in cache when
 /// it is packed.
-constexpr size_t blockBytes = size_t{2} << 20;
+constexpr size_t packedAtOnceBytes = size_t{2} << 20;
 /// The most rows of that, which no slice exceeds.
 constexpr int64_t readDepth = 2048;
 
@@ -15,7 +15,8 @@ PackedMatrix::PackedMatrix(const MatrixSource &source,
     : format(format), k(source.k), n(source.n), pages(format.bytes(k, n)) {
   int64_t slice = format.sliceDepth(k);
   int64_t depth = std::min(readDepth / slice * slice, std::max<int64_t>(k, 1));
-  int64_t blockWidth = blockBytes / format.bytes(depth, 1) * format.width;
+  int64_t blockWidth =
+      packedAtOnceBytes / format.bytes(depth, 1) * format.width;
   auto buffer = std::make_unique_for_overwrite<std::byte[]>(
       format.bytes(depth, std::min(blockWidth, n)));
 
