@@ -25,6 +25,8 @@ from scripts.tree import BUILD, ENV, ROOT, sources, tool
 CACHE = BUILD / "cache/tidy"
 CONFIG = ROOT / ".clang-tidy"
 TIDY_ENV = BUILD / "tidy"
+#: Highway includes such a file again for each instruction set; a unit has one main.
+STANDS_ALONE = re.compile(r"foreach_target\.h|^int main\(", re.MULTILINE)
 COMPILE_ERROR = re.compile(r"^(/\S+):\d+:\d+: .*\[clang-diagnostic-error", re.MULTILINE)
 
 
@@ -105,8 +107,7 @@ def read_units(build: Path, files: list[Path]) -> list[Unit]:
         sys.exit(f"error: no CMake target builds {', '.join(unbuilt)}")
     groups = defaultdict(list)
     for file in files:
-        # Highway includes such a file again for each instruction set.
-        alone = file if "foreach_target.h" in file.read_text() else None
+        alone = file if STANDS_ALONE.search(file.read_text()) else None
         groups[parsing_flags(commands[file]), alone].append(file)
     return [Unit(tuple(group), flags) for (flags, _), group in groups.items()]
 

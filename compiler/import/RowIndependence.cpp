@@ -153,7 +153,7 @@ private:
   }
 
   mlir::DenseI64ArrayAttr listThoseWithRows(mlir::ValueRange values) {
-    Shape positions;
+    SmallVector<int64_t> positions;
     for (auto [position, value] : llvm::enumerate(values))
       if (rowDims.contains(value))
         positions.push_back(static_cast<int64_t>(position));

@@ -3,6 +3,7 @@
 #include "runtime/support/Signals.h"
 #include "runtime/transport/Labels.h"
 
+#include <ranges>
 #include <thread>
 
 using namespace std::chrono_literals;
@@ -44,8 +45,8 @@ Communicators::~Communicators() {
     abortAll();
   else if (!all.empty())
     endings.push_back(startThread([nccl = nccl, all = all] {
-      for (auto last = all.rbegin(); last != all.rend(); ++last)
-        nccl.ncclCommDestroy(*last);
+      for (ncclComm_t communicator : std::views::reverse(all))
+        nccl.ncclCommDestroy(communicator);
       return ncclSuccess;
     }));
   auto deadline = Clock::now() + endingPatience;

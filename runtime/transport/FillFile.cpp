@@ -21,7 +21,8 @@ public:
   void add(uint64_t offset, std::span<const std::byte> bytes) {
     if (peers.isLead()) {
       write(offset, bytes);
-      if ((writtenSinceRound += bytes.size()) >= leadBytesPerRound)
+      writtenSinceRound += bytes.size();
+      if (writtenSinceRound >= leadBytesPerRound)
         runRound(moreFollows);
       return;
     }

@@ -107,7 +107,7 @@ void Peers::requireSame(const std::map<std::string, std::string> &facts,
                         std::string_view remedy) const {
   std::string own;
   for (const auto &[name, value] : facts)
-    own += name + '\0' + value + '\0';
+    own.append(name).append(1, '\0').append(value).append(1, '\0');
   std::string leads = broadcast(own);
   together([&] {
     std::vector<std::string> differences;

@@ -163,7 +163,7 @@ void checkTransfer(const Rank &rank, int from, int to, int64_t size) {
 
 } // namespace
 
-void executeOnHost(const Prepare &prepare, std::span<char> in,
+void executeOnHost(const PrepareOnBuffers &prepare, std::span<char> in,
                    std::span<char> out) {
   prepare(in.data(), out.data())->run();
 }

@@ -7,13 +7,14 @@
 
 namespace hpc::test {
 
-using Prepare = std::function<std::unique_ptr<Kernel>(void *in, void *out)>;
+using PrepareOnBuffers =
+    std::function<std::unique_ptr<Kernel>(void *in, void *out)>;
 
 /// Prepares a kernel and runs it, with `in` and `out` or with copies of them.
-using Execute = std::function<void(const Prepare &prepare, std::span<char> in,
-                                   std::span<char> out)>;
+using Execute = std::function<void(const PrepareOnBuffers &prepare,
+                                   std::span<char> in, std::span<char> out)>;
 
-void executeOnHost(const Prepare &prepare, std::span<char> in,
+void executeOnHost(const PrepareOnBuffers &prepare, std::span<char> in,
                    std::span<char> out);
 
 struct Rank {

@@ -17,8 +17,8 @@ namespace hpc::test {
 namespace {
 
 /// Runs the kernel as a step's one call: eagerly, and then from a graph.
-void executeOnGpu(Accelerator &gpu, const Prepare &prepare, std::span<char> in,
-                  std::span<char> out) {
+void executeOnGpu(Accelerator &gpu, const PrepareOnBuffers &prepare,
+                  std::span<char> in, std::span<char> out) {
   auto place = [&](std::span<char> bytes, std::byte *to) {
     std::ranges::copy(std::as_bytes(bytes), gpu.staging().begin());
     gpu.upload(to, bytes.size());

@@ -117,8 +117,7 @@ ExpertCall ExpertsCase::call(bool backward) const {
   options.activation =
       setup.gptOss ? fb::Activation::GptOss : fb::Activation::SwiGlu;
   options.biased = setup.gptOss;
-  if (setup.limit)
-    options.limit = *setup.limit;
+  options.limit = setup.limit;
   options.keeps = setup.keptRows.has_value();
   options.dispatch_rows = options.combine_rows = options.swiglu_rows =
       setup.tileRows;

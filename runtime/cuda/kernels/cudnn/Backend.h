@@ -44,11 +44,12 @@ public:
 
   template <typename T>
   Descriptor &set(Name name, Type type, const T &value) {
-    return setElements(name, type, 1, &value);
+    return setElements(name, type, 1, static_cast<const void *>(&value));
   }
   template <typename T>
   Descriptor &set(Name name, Type type, const std::vector<T> &values) {
-    return setElements(name, type, values.size(), values.data());
+    return setElements(name, type, values.size(),
+                       static_cast<const void *>(values.data()));
   }
   Descriptor &set(Name name, const Descriptor &other) {
     return set(name, std::span(&other, 1));

@@ -143,7 +143,7 @@ void ExpertProducts::multiply(RowProductParameters p, int64_t tiles,
   p.columnTiles = ceilDiv(p.columns, productLines / (isGated ? 2 : 1));
   p.vectorised = p.columns % vectorFloats == 0 &&
                  isAligned(p.kept, chunkBytes) &&
-                 !(interleaved && call.backward && p.finish != Finish::Store);
+                 (!interleaved || !call.backward || p.finish == Finish::Store);
   (isAlong ? alongDepth : acrossDepth)(p, tiles * p.columnTiles);
 }
 
