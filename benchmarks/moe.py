@@ -98,10 +98,7 @@ def make_moe(
     tokens = settings.scaled(1024, multiple_of=2)
     liking = 1 / (1 + torch.randperm(experts)) if skewed else torch.ones(experts)
     inputs = {
-        "x": torch.randn(
-            tokens,
-            hidden,
-        ),
+        "x": torch.randn(tokens, hidden),
         "ids": liking.expand(tokens, -1).multinomial(TOP_K),
         "weights": torch.randn(tokens, TOP_K).softmax(-1),
     }

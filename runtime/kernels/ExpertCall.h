@@ -4,7 +4,9 @@
 #pragma once
 
 #include "runtime/kernels/Device.h"
+#include "runtime/kernels/Gating.h"
 
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -55,6 +57,13 @@ struct ExpertCall {
   /// If set, it has E rows and outlives the kernel.
   ExpertLoad *load = nullptr;
 };
+
+inline Gating gatingOf(const fb::ExpertsT &options) {
+  float limit = options.limit.value_or(std::numeric_limits<float>::infinity());
+  if (options.activation == fb::Activation::GptOss)
+    return {.slope = 1.702F, .shift = 1, .limit = limit};
+  return {.slope = 1, .shift = 0, .limit = limit};
+}
 
 /// Names the operands of a call that has passed the artifact's validation.
 inline ExpertCall bindExperts(const fb::OpUnion &op,

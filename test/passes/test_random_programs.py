@@ -185,16 +185,20 @@ class RandomProgram(Program):
                 self.values.append(value)
         return self.values[-1]
 
+    def grow_outputs(self):
+        """Several unrelated graphs, so that one compilation tries many."""
+        outputs = []
+        for _ in range(6):
+            self.values.clear()
+            outputs += [self.grow(12), self.random.choice(self.values)]
+        return outputs
+
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_program(seed, tmp_path):
     torch.manual_seed(seed)
     program = RandomProgram(seed)
-    outputs = []
-    for _ in range(6):
-        program.values.clear()
-        outputs += [program.grow(12), program.random.choice(program.values)]
-    program.save(outputs, tmp_path).compile().check()
+    program.save(program.grow_outputs(), tmp_path).compile().check()
 
 
 class RandomLoss(RandomProgram):

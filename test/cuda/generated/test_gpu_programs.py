@@ -25,11 +25,7 @@ NO_TOOLKIT = {"CUDA_HOME": "/nonexistent"}
 def test_random_program_on_gpu(seed, tmp_path):
     torch.manual_seed(seed)
     program = RandomProgram(seed)
-    outputs = []
-    for _ in range(6):
-        program.values.clear()
-        outputs += [program.grow(12), program.random.choice(program.values)]
-    saved = program.save(outputs, tmp_path)
+    saved = program.save(program.grow_outputs(), tmp_path)
     assert_matches(run_emulated(saved), saved.expected)
 
 

@@ -38,13 +38,6 @@ Bias<Float> biasOf(const TensorView &bias) {
   return {static_cast<Float *>(bias.data), bias.strides[0], bias.strides[1]};
 }
 
-Activation activationOf(const fb::ExpertsT &options) {
-  float limit = options.limit.value_or(std::numeric_limits<float>::infinity());
-  if (options.activation == fb::Activation::GptOss)
-    return {.slope = 1.702F, .shift = 1, .limit = limit};
-  return {.slope = 1, .shift = 0, .limit = limit};
-}
-
 /// Whether it is made of aligned runs of `count` elements, which lie along the
 /// depth or across it, where it has `extent` elements.
 bool hasRuns(const Factor &factor, bool alongDepth, int64_t extent,
@@ -160,7 +153,7 @@ void ExpertProducts::compute(const ExpertRows &rows,
       .gu = rows.gu,
       .kept = call.kept ? call.kept->data : nullptr,
       .keptRows = static_cast<int32_t>(std::min(call.keptRows(), end)),
-      .activation = activationOf(call.options),
+      .activation = gatingOf(call.options),
       .gateBias = biasOf<const float>(call.experts.gateBias),
       .upBias = biasOf<const float>(call.experts.upBias),
       .weights = rows.weights,

@@ -21,8 +21,8 @@ struct FinishedTile {
 };
 
 struct GatedValue {
-  __device__ __forceinline__ GatedValue(const Activation &activation,
-                                        float gate, float up)
+  __device__ __forceinline__ GatedValue(const Gating &activation, float gate,
+                                        float up)
       : limitsG(gate > activation.limit), limitsU(fabsf(up) > activation.limit),
         g(limitsG ? activation.limit : gate),
         v((limitsU ? copysignf(activation.limit, up) : up) + activation.shift),

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "runtime/cuda/kernels/Parameters.h"
+#include "runtime/kernels/Gating.h"
 
 namespace hpc::cuda {
 
@@ -52,11 +53,6 @@ struct ProductSide {
   bool isPaired;
 };
 
-/// h = (u + shift) g sigmoid(slope g), once g and u are limited.
-struct Activation {
-  float slope, shift, limit;
-};
-
 /// F32 [E, I], or null.
 template <typename Float>
 struct Bias {
@@ -97,7 +93,7 @@ struct RowProductParameters {
   /// [rows, I], [rows, 2 I] and [keptRows, 2 I].
   void *h, *gu, *kept;
   int32_t keptRows;
-  Activation activation;
+  Gating activation;
   Bias<const float> gateBias, upBias;
   const float *weights;
   const int32_t *weightPlaces;

@@ -38,13 +38,6 @@ Matrix rowOf(const Matrix &matrix, int64_t row) {
   return matrix.block(row, 1, 0, matrix.columns);
 }
 
-Gating gatingOf(const fb::ExpertsT &options) {
-  float limit = options.limit.value_or(std::numeric_limits<float>::infinity());
-  if (options.activation == fb::Activation::GptOss)
-    return {.slope = 1.702F, .shift = 1, .limit = limit};
-  return {.slope = 1, .shift = 0, .limit = limit};
-}
-
 void addBias(float *row, const Matrix &bias) {
   const auto *values = bias.rowAs<float>(0);
   for (int64_t i = 0; i < bias.columns; ++i)

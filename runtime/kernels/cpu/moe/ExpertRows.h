@@ -2,14 +2,10 @@
 #pragma once
 
 #include "runtime/kernels/ExpertExchange.h"
+#include "runtime/kernels/Gating.h"
 #include "runtime/kernels/cpu/Matrix.h"
 
 namespace hpc::cpu {
-
-/// h = (u + shift) * g * sigmoid(slope * g), once g and u are limited.
-struct Gating {
-  float slope, shift, limit;
-};
 
 /// The values of one row inside an expert. Each array has room for whole
 /// vectors, and what lies past `count` may be overwritten.
